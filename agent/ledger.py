@@ -84,10 +84,17 @@ class Ledger:
             return frozenset(self._content.network)
 
     def remember_network(self, item: str) -> None:
+        """On OSError the item is not remembered, so that the caller does not act on it."""
         with self._lock:
-            self._unsaved |= item not in self._content.network
+            if item in self._content.network:
+                return
+            self._unsaved = True
             self._content.network.add(item)
-            self._save()
+            try:
+                self._save()
+            except OSError:
+                self._content.network.discard(item)
+                raise
 
     def forget_network(self, item: str) -> None:
         with self._lock:

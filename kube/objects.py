@@ -119,7 +119,12 @@ class NodeAddress(_Fields, frozen=True):
     address: str = ""
 
 
+class NodeInfo(_Fields, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(_Fields, frozen=True):
+    node_info: NodeInfo = NodeInfo()
     addresses: list[NodeAddress] = []
     capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}

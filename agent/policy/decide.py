@@ -8,6 +8,7 @@ from agent.config.switches import colocation_on
 from agent.policy import (
     advice,
     cgroup_plan,
+    emergency,
     eviction,
     harvest,
     network,
@@ -97,8 +98,8 @@ def _relieve_pressure(
     if state.shortage.since is not None and (
         last_at is None or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
     ):
-        if emergency := eviction.for_shortage(snapshot, config, state.shortage, after):
-            orders.insert(0, emergency)
+        if urgent := emergency.order(snapshot, config, state.shortage, after):
+            orders.insert(0, urgent)
         last_at = snapshot.now
     state = replace(state, pressure=after, emergency_order_at=last_at)
     return state, orders

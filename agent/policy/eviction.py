@@ -2,19 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from agent.config.sections import Config, Evicting, MemoryQos
-from agent.policy import pressure, shortage, wording
-from agent.policy.options import MEMORY
+from agent.config.sections import Evicting
+from agent.policy import pressure, wording
 from agent.policy.plan import EvictionOrder, Victim
 from agent.policy.pressure import PressureState
-from agent.policy.shortage import ShortageState
 from agent.policy.snapshot import Snapshot
 from agent.policy.workload import Workload
 
 # Stopping right at the watermark would bring the next eviction with the next ripple.
 _MARGIN_PERCENT = 5
-_PRESSURE_MESSAGE = "Evict offline pod due to {} resource pressure"
-_EMERGENCY_TEARDOWN_S = 5
+PRESSURE_MESSAGE = "Evict offline pod due to {} resource pressure"
 # A pod that is still there this long after the longest grace period is not waited for.
 _TEARDOWN_S = 30
 
@@ -40,7 +37,7 @@ def for_pressure(
     if needed <= 0 or not candidates:
         return None
     return EvictionOrder(
-        message=_PRESSURE_MESSAGE.format(resource),
+        message=PRESSURE_MESSAGE.format(resource),
         reason=(
             f"{pressure.explain(resource, percent, state.hits[resource], config)}; "
             f"{wording.amount(resource, needed)} must go to reach {target_percent}%"
@@ -48,39 +45,6 @@ def for_pressure(
         candidates=candidates,
         needed=needed,
     )
-
-
-def for_shortage(
-    snapshot: Snapshot, config: Config, short: ShortageState, state: PressureState
-) -> EvictionOrder | None:
-    """One round of victims at a time. The next goes by what is measured once they have gone."""
-    if snapshot.memory is None:
-        return None
-    available, grace_s = snapshot.memory.available_bytes, config.evicting.emergency_grace_period_s
-    reserve = shortage.reserve_bytes(snapshot.node, config.memory_qos)
-    use = {uid: each.working_set_bytes for uid, each in snapshot.memory.pods.items()}
-    needed = reserve * shortage.RELIEVED_FROM - available
-    leaving = [pod for pod in snapshot.pods if pod.uid in use and pod.terminating]
-    # A pod that was already leaving, at its own pace, is hurried before any other is touched.
-    unhurried = [pod for pod in leaving if pod.grace_period_s > grace_s]
-    awaited = sum(
-        use[pod.uid]
-        for pod in leaving
-        if pod not in unhurried
-        and snapshot.now - state.leaving_since.get((pod.uid, pod.grace_period_s), 0)
-        < grace_s + _EMERGENCY_TEARDOWN_S
-    )
-    if available >= reserve // 2:
-        needed -= awaited
-    staying = (pod for pod in snapshot.pods if pod.uid in use and snapshot.is_live(pod))
-    candidates = ranked(unhurried, use, grace_s) + ranked(staying, use, grace_s)
-    if needed <= 0 or not candidates:
-        return None
-    reason = f"{short.reason}; {wording.amount(MEMORY, needed)} must go"
-    # By the default reserve, or a mistaken one would get around the rate limit.
-    default_reserve = shortage.reserve_bytes(snapshot.node, MemoryQos())
-    is_emergency = available < default_reserve * shortage.RELIEVED_FROM
-    return EvictionOrder(_PRESSURE_MESSAGE.format(MEMORY), reason, candidates, needed, is_emergency)
 
 
 def for_withdrawal(

@@ -1,5 +1,6 @@
 """The Node object as the policies see it, and what Pumice stores on it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +15,7 @@ TAINT_KEY = "volcano.sh/offline-job-evicting"
 MANAGED_LABEL = "pumice.io/managed"
 STATE_ANNOTATION = "pumice.io/state"
 _STATE_VERSION = 1
+_RELEASE = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -51,10 +53,12 @@ class NodeView:
     capacity: Mapping[str, int]
     allocatable: Mapping[str, int]
     stored: Stored
+    kubelet_release: tuple[int, int] | None = None  # Major and minor, if the Node reports them.
 
     @classmethod
     def of(cls, node: Node) -> Self:
         metadata, status = node.metadata, node.status
+        release = _RELEASE.match(status.node_info.kubelet_version)
         return cls(
             reference=Reference("Node", metadata.name, uid=metadata.uid),
             resource_version=metadata.resource_version,
@@ -64,6 +68,7 @@ class NodeView:
             capacity={name: declared(status.capacity, name) for name in status.capacity},
             allocatable={name: declared(status.allocatable, name) for name in status.allocatable},
             stored=Stored.decode(metadata.annotations.get(STATE_ANNOTATION)),
+            kubelet_release=(int(release[1]), int(release[2])) if release else None,
         )
 
     @property

@@ -32,6 +32,8 @@ class ShortageState:
     clamps: Mapping[str, Clamp] = field(default_factory=dict)  # By pod UID.
     reason: str = ""
     is_settling: bool = False  # A clamp was only just set, and may have come too late to hold.
+    # Set while online pods wait for memory that they requested. No batch memory may be sold then.
+    room_reason: str = ""
 
 
 def reserve_bytes(node: NodeView, config: MemoryQos) -> int:

@@ -31,6 +31,9 @@ class Usage:
     # The longest that an online pod waited for a CPU, other than on its own limit.
     stall_percent: float = 0
     has_pod_memory: bool = True  # It is read only when a policy needs it.
+    # The part of the memory in `node` that the kernel can simply drop, such as clean page cache.
+    droppable_bytes: int = 0
+    pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
 
     @property
     def batch_millicores(self) -> int:
@@ -55,6 +58,7 @@ class Kernel:
     has_idle: bool = True
     can_reclaim: bool = True
     shows_processes: bool = True
+    is_writable: bool = True  # False where SELinux or a read-only mount refuses every limit.
 
 
 @dataclass(frozen=True)
