@@ -40,7 +40,8 @@ apiServer:
 
 # Both are for network shaping alone. BPF needs Linux 5.8.
 capabilities: [NET_ADMIN, BPF]
-# Makes BE processes the OOM killer's first choice. It takes the host's PIDs and DAC_OVERRIDE.
+# Makes BE processes the OOM killer's first choice, and lets a memory clamp stop them instead of
+# having them OOM-killed. It takes the host's PIDs, DAC_OVERRIDE and KILL.
 oomPriority: true
 
 resources:

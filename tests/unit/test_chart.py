@@ -150,6 +150,17 @@ def test_only_one_file_of_kubelets_directory_is_mounted():
     assert host_paths("/data/kubelet/") - host_paths("") == {"/data/kubelet/cpu_manager_state"}
 
 
+def test_whatever_stops_or_resumes_processes_may_signal_them():
+    def may_signal(pod):
+        added = pod["containers"][0]["securityContext"]["capabilities"]["add"]
+        return pod["hostPID"], "KILL" in added
+
+    cleanup = yaml.safe_load((MANIFESTS / "examples/cleanup-job.yaml").read_text())
+    assert may_signal(agents_pod()) == (True, True)
+    assert may_signal(cleanup["spec"]["template"]["spec"]) == (True, True)
+    assert may_signal(agents_pod("--set=oomPriority=false")) == (False, False)
+
+
 def test_optional_parts_can_be_left_out():
     off = "--set=config.create=false,nodePolicy.enabled=false,uninstall.enabled=false"
     kinds = {kind for kind, _ in rendered(off)}

@@ -99,7 +99,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             capabilities:
               drop: [ALL]
-              add: [{{ concat .Values.capabilities (ternary (list "DAC_OVERRIDE") list .Values.oomPriority) | join ", " }}]
+              add: [{{ concat .Values.capabilities (ternary (list "DAC_OVERRIDE" "KILL") list .Values.oomPriority) | join ", " }}]
           volumeMounts:
             - {name: cgroup, mountPath: /host/sys/fs/cgroup}
             - {name: state, mountPath: /var/lib/pumice}
