@@ -1,12 +1,11 @@
 """The configuration in force: the ConfigMap, merged for this node, or the last good one."""
 
-import contextlib
 import logging
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from agent.config.document import ConfigError, Document, parse
-from agent.config.sections import Config, Modes
+from agent.config.sections import Config
 from agent.last_config import LastConfig
 from kube.objects import ConfigMap
 
@@ -25,7 +24,6 @@ class Configuration:
         self._announce = announce
         self._inputs: tuple[Mapping[str, str] | None, Mapping[str, str]] | None = None
         self._minute = 0
-        self._had_configmap = False
         self._config: Config | None = None
         self.error: str | None = None
 
@@ -44,6 +42,8 @@ class Configuration:
         if self.error and self._last_good.text is not None:
             # It is merged again, since the labels may select another entry now.
             self._adopt(self._last_good.text, labels)
+            if self._config is None:  # It is an invalid entry, and the agent has just started.
+                self._adopt(self._last_good.text, self._last_good.labels)
 
         if self.error and (edited or self.error != earlier_error):
             outcome = "keeping the last good one" if self._config else "only observing until then"
@@ -54,27 +54,21 @@ class Configuration:
             self._announce("ConfigApplySuccess", "Successfully applied config", False)
         return self._config
 
+    def forget(self) -> None:
+        """For an agent that is being uninstalled: its successor starts afresh."""
+        self._last_good.discard()
+
     def _adopt_configmap(
         self, data: Mapping[str, str] | None, labels: Mapping[str, str]
     ) -> str | None:
         if data is None:
-            # Falling back to the defaults could lower a watermark, and so evict.
-            if (self._had_configmap and self._config) or self._was_held_back(labels):
+            # The defaults could lower a watermark or end a pause, now or at any later restart.
+            if self._last_good.text not in (None, _DEFAULTS):
                 return "the ConfigMap was deleted"
-            self._had_configmap = False
             return self._adopt(_DEFAULTS, labels)
-        self._had_configmap = True
         if CONFIGMAP_KEY not in data:
             return f"the ConfigMap has no key {CONFIGMAP_KEY}"
         return self._adopt(data[CONFIGMAP_KEY], labels)
-
-    def _was_held_back(self, labels: Mapping[str, str]) -> bool:
-        """Not even a restart lets a lost ConfigMap end a dry run or a pause."""
-        document = _parsed(self._last_good.text or _DEFAULTS)
-        with contextlib.suppress(ConfigError):
-            if not isinstance(document, str):
-                return document.for_node(labels, self._minute * 60).mode != Modes()
-        return False
 
     def _adopt(self, text: str, labels: Mapping[str, str]) -> str | None:
         """Returns why the text was refused, or None."""
@@ -85,7 +79,7 @@ class Configuration:
             self._config = document.for_node(labels, self._minute * 60)
         except ConfigError as error:
             return str(error)
-        self._last_good.keep(text)
+        self._last_good.keep(text, labels)
         return None
 
 
@@ -96,14 +90,15 @@ def read_ahead(configmap: ConfigMap) -> ConfigMap:
     return configmap
 
 
-@lru_cache(
-    4
-)  # The defaults, the last good text, the one in force, and the one that waits its turn.
+# The defaults, the last good text, the one in force, and the one that waits its turn.
+@lru_cache(4)
 def _parsed(text: str) -> Document | str:
     try:
         document = parse(text)
     except ConfigError as error:
         return str(error)
+    except Exception as error:  # A text that trips the parser is one more invalid text.
+        return f"it cannot be parsed: {error!r}"
     for warning in document.warnings:
         log.warning("configuration: %s", warning)
     return document

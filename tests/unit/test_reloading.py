@@ -68,9 +68,55 @@ def test_the_last_good_document_outlives_a_restart(tmp_path):
     Configuration(kept, lambda *_: None).current(GOOD, {})
     kept.flush()
     stored = json.loads((tmp_path / "configuration.json").read_text())
-    assert stored == {"version": 1, "text": GOOD.data["colocation-config"]}
+    assert stored == {"version": 1, "text": GOOD.data["colocation-config"], "labels": {}}
     restarted = Configuration(LastConfig(tmp_path), lambda *_: None)
     assert restarted.current(configmap("{"), {"pool": "a"}).evicting.cpu_high == 90
+
+
+def restart(state_dir, *seen):
+    """Runs an agent's configuration through (ConfigMap, labels) pairs, and gives the last one."""
+    kept = LastConfig(state_dir)
+    source = Configuration(kept, lambda *_: None)
+    configs = [source.current(*each) for each in seen]
+    kept.flush()
+    return configs[-1], source.error
+
+
+@pytest.mark.parametrize(
+    ("lost", "labels"),
+    [
+        (None, {"pool": "a"}),
+        (ConfigMap(), {"pool": "a"}),
+        (ConfigMap(data={"other": "{}"}), {"pool": "a"}),
+        (configmap(""), {"pool": "a"}),
+        (configmap("{"), {"pool": "a"}),
+        (GOOD, {"pool": "bad"}),
+        (None, {"pool": "bad"}),
+    ],
+    ids=["deleted", "emptied", "no key", "no text", "invalid", "invalid entry", "both"],
+)
+def test_no_restart_changes_what_a_lost_configuration_left_in_force(tmp_path, lost, labels):
+    before = restart(tmp_path, (GOOD, {"pool": "a"}), (lost, labels))
+    assert before[0].evicting.cpu_high == 90 and before[1]
+    assert [restart(tmp_path, (lost, labels)) for _ in range(2)] == [before, before]
+
+
+def test_a_file_without_labels_opens_and_an_empty_document_brings_the_defaults_back(tmp_path):
+    stored = {"version": 1, "text": GOOD.data["colocation-config"]}
+    (tmp_path / "configuration.json").write_text(json.dumps(stored))
+    assert restart(tmp_path, (None, {}))[0].evicting.cpu_high == 70
+    assert restart(tmp_path, (configmap({"globalConfig": {}}), {})) == (Config(), None)
+    assert restart(tmp_path, (None, {})) == (Config(), None)
+
+
+def test_a_later_installation_inherits_nothing(tmp_path):
+    kept = LastConfig(tmp_path)
+    source = Configuration(kept, lambda *_: None)
+    source.current(GOOD, {})
+    source.forget()
+    assert source.current(None, {"pool": "a"}).evicting.cpu_high == 90
+    kept.flush()
+    assert restart(tmp_path, (None, {})) == (Config(), None)
 
 
 @pytest.mark.parametrize(
