@@ -11,17 +11,20 @@ from agent.apply.audit import Audit
 from agent.apply.cgroup_writer import CgroupWriter
 from agent.apply.network import NetworkWriter
 from agent.apply.node_writer import write_node
+from agent.last_config import LastConfig
 from agent.ledger import Ledger, read_boot_id
 from agent.lock import StateLock
 from agent.metrics import Metrics
 from agent.observe.observer import Observer
+from agent.observe.pod_list import list_pods
 from agent.policy import release
 from agent.policy.interest import Interest
 from agent.policy.node import NodeView
 from agent.policy.workload import Workload, with_placeholders
 from agent.settings import Settings, SettingsError, connect
 from kube.client import Api, ApiError
-from kube.objects import Metadata, Node, Pod
+from kube.decoding import decode
+from kube.objects import Metadata, Node
 
 _TIMEOUT_S = 15
 _PAUSE_S = 0.2
@@ -54,6 +57,8 @@ def clean_up(settings: Settings) -> Outcome:
     finally:
         cleaner.network.shaper.stop()
     cleaner.outcome.problems += unfinished
+    if cleaner.outcome.clean:
+        LastConfig(settings.state_dir).discard()
     return cleaner.outcome
 
 
@@ -114,16 +119,17 @@ class _Cleaner:
         name, batch_names = self._settings.node_name, self._settings.options.batch_names
         if self._api:
             try:
-                node = msgspec.json.decode(self._api.get(f"/api/v1/nodes/{name}"), type=Node)
-                _, pods = self._api.list(
-                    "/api/v1/pods", Pod, {"fieldSelector": f"spec.nodeName={name}"}
-                )
-                return NodeView.of(node), tuple(Workload.of(pod, batch_names) for pod in pods)
-            except ApiError as error:
+                node = NodeView.of(decode(self._api.get(f"/api/v1/nodes/{name}"), Node))
+                pods = list_pods(self._api, name, batch_names)
+            except (ApiError, msgspec.DecodeError) as error:
                 self._go_on_without_api(error)
+            else:
+                if pods.unreadable:  # Such a pod may need the batch resources.
+                    self._go_on_without_api(pods.unreadable[0])
+                return node, tuple(pods.items)
         return NodeView.of(Node(Metadata(name))), ()
 
-    def _go_on_without_api(self, error: Exception) -> None:
+    def _go_on_without_api(self, cause: object) -> None:
         """The ledger is enough for cgroups and tc."""
         self._api = None
-        self.outcome.problems.append(f"the Node object was not cleaned: {error}")
+        self.outcome.problems.append(f"the Node object was not cleaned: {cause}")

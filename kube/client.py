@@ -1,8 +1,8 @@
 """Raw JSON requests to the API server, with the official client's credentials and transport."""
 
 import contextlib
+import logging
 import os
-import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -12,24 +12,20 @@ import msgspec
 import urllib3
 from kubernetes import config
 from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
 
+from kube.decoding import Unreadable, decode
 from kube.objects import Object
+from kube.paging import bounded_pages
+from kube.proxy import proxy_for
+from kube.transport import open_pool
+
+log = logging.getLogger(__name__)
 
 Kind = TypeVar("Kind", bound=Object)
 
 _CONNECT_TIMEOUT_S = 5
 _REQUEST_TIMEOUT_S = 10
 _MAX_RETRY_AFTER_S = 300
-_PAGE_LENGTH = 500
-# The kernel probes an idle connection, so a peer that has gone is noticed within 11 s.
-_SOCKET_OPTIONS = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
-]
 
 
 class CredentialsError(Exception):
@@ -82,16 +78,6 @@ class _Status(msgspec.Struct):
     details: _Details = _Details()
 
 
-class _ListMetadata(msgspec.Struct, rename="camel"):
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _Listing(msgspec.Struct):
-    metadata: _ListMetadata
-    items: list[msgspec.Raw] | None = None
-
-
 class Api:
     """Safe to share between threads. It never retries: callers know what is still worth doing."""
 
@@ -102,12 +88,13 @@ class Api:
         reload: Callable[[], Configuration] | None = None,
     ) -> None:
         """`reload` gives fresh credentials, after the server has turned these down."""
-        configuration.connection_pool_maxsize = 8
         self._host = configuration.host
         self._credentials = configuration
         self._reload = reload
-        self._pool = RESTClientObject(configuration).pool_manager
-        self._pool.connection_pool_kw["socket_options"] = _SOCKET_OPTIONS
+        try:
+            self._pool = open_pool(configuration)
+        except ValueError as error:
+            raise CredentialsError(f"cannot use the proxy: {error}") from error
         self._user_agent = user_agent
 
     @classmethod
@@ -120,21 +107,36 @@ class Api:
         return self._request("GET", path, query).data
 
     def list(self, path: str, kind: type[Kind], query: Mapping[str, str]) -> tuple[str, list[Kind]]:
-        """The resource version of the listing, and its objects."""
-        metadata, items = _decode_listing(self.get(path, query), kind)
-        return metadata.resource_version, items
+        """The resource version of a short list, and its objects. See also `read_list`."""
+        pages = [*self.pages(path, kind, query)]
+        return pages[-1][0], [each for _, objects in pages for each in objects]
 
     def pages(
-        self, path: str, kind: type[Kind], query: Mapping[str, str]
+        self,
+        path: str,
+        kind: type[Kind],
+        query: Mapping[str, str],
+        on_unreadable: Callable[[Unreadable], None] | None = None,
     ) -> Iterator[tuple[str, Sequence[Kind]]]:
-        """Like `list`, for more objects than should be in memory at once."""
-        paging = {"limit": str(_PAGE_LENGTH)}
-        while True:
-            metadata, items = _decode_listing(self.get(path, {**query, **paging}), kind)
-            yield metadata.resource_version, items
-            if not metadata.next_page:
-                return
-            paging["continue"] = metadata.next_page
+        """Like `list`, a page at a time. An object that cannot be decoded is left out."""
+        for version, bodies in self.undecoded_pages(path, query):
+            objects = []
+            for body in bodies:
+                try:
+                    objects.append(decode(body, kind))
+                except (msgspec.DecodeError, ValueError) as error:
+                    unreadable = Unreadable.of(body, error)
+                    log.warning("%s: %s", path, unreadable)
+                    if on_unreadable:
+                        on_unreadable(unreadable)
+            yield version, objects
+
+    def undecoded_pages(
+        self, path: str, query: Mapping[str, str]
+    ) -> Iterator[tuple[str, Sequence[msgspec.Raw]]]:
+        return bounded_pages(
+            lambda paging, max_bytes: self._get_at_most(path, {**query, **paging}, max_bytes)
+        )
 
     def create(self, path: str, body: Mapping[str, Any]) -> bytes:
         return self._request("POST", path, body=body).data
@@ -150,6 +152,23 @@ class Api:
     def stream(self, path: str, query: Mapping[str, str], silence_s: float) -> Iterator[bytes]:
         """Connects, and gives the answer line by line. It ends after `silence_s` without one."""
         return _lines(self._request("GET", path, query, read_timeout_s=silence_s, preload=False))
+
+    def _get_at_most(
+        self, path: str, query: Mapping[str, str], max_bytes: int | None
+    ) -> bytes | None:
+        """None if the answer is longer. The rest of it is never read."""
+        response, body = self._request("GET", path, query, preload=False), bytearray()
+        try:
+            for chunk in response.stream():
+                body += chunk
+                if max_bytes is not None and len(body) > max_bytes:
+                    response.close()
+                    return None
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise ApiError(f"the connection broke: {error}") from error
+        finally:
+            response.release_conn()
+        return bytes(body)
 
     def _request(
         self,
@@ -192,13 +211,9 @@ class Api:
         return response
 
 
-def _decode_listing(body: bytes, kind: type[Kind]) -> tuple[_ListMetadata, list[Kind]]:
-    listing = msgspec.json.decode(body, type=_Listing)
-    return listing.metadata, [msgspec.json.decode(item, type=kind) for item in listing.items or ()]
-
-
 def _load_configuration(kubeconfig: str | None) -> Configuration:
     configuration = Configuration()
+    configuration.proxy = configuration.no_proxy = None  # The library's choice is not kubectl's.
     try:
         if kubeconfig:
             config.load_kube_config(
@@ -206,6 +221,7 @@ def _load_configuration(kubeconfig: str | None) -> Configuration:
             )
         else:
             config.load_incluster_config(configuration)
+        configuration.proxy = proxy_for(configuration.host, configuration.proxy, os.environ)
     except Exception as error:  # The loader lets YAML, OS and type errors through.
         cause = " ".join(str(error).split())
         if kubeconfig:

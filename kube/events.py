@@ -61,7 +61,11 @@ class EventRecorder:
     def _run(self) -> None:
         time.sleep(self._first_wait_s)
         while True:
-            self._send(self._queue.get())
+            event = self._queue.get()
+            try:
+                self._send(event)
+            except Exception as error:  # One odd event must not stop all later ones.
+                log.warning("dropped the event %s: %r", event["reason"], error)
             time.sleep(_PAUSE_S)
 
     def _send(self, event: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ import msgspec
 
 from kube.backoff import Backoff
 from kube.client import Api, ApiError
+from kube.decoding import Unreadable, decode, identify
 from kube.objects import Object
 
 log = logging.getLogger(__name__)
@@ -37,10 +38,11 @@ class Follower(ABC, Generic[Raw]):
         self._path = path
         self._query = {"fieldSelector": field_selector}
         self._kind = kind
-        self._decode = msgspec.json.Decoder(kind).decode
         self._version: str | None = None
         self._backoff = Backoff()
         self.failure: str | None = None
+        # By UID. Replaced whole, as other threads read it.
+        self.unreadable: Mapping[str, Unreadable] = {}
         self.thread = threading.Thread(target=self._run, name=f"watch {path}", daemon=True)
 
     @abstractmethod
@@ -69,10 +71,10 @@ class Follower(ABC, Generic[Raw]):
                         self._backoff.reset()
                 else:
                     self._set_failure(str(error))
-            except (msgspec.DecodeError, ValueError) as error:
+            except Exception as error:  # Whatever it was, a new list starts afresh.
                 retry_after_s = 0.0
                 self._version = None
-                self._set_failure(f"unreadable answer: {error}")
+                self._set_failure(f"unreadable answer: {error!r}")
             if time.monotonic() - started_at >= _SOUND_AFTER_S:
                 self._backoff.reset()
             time.sleep(self._backoff.next_delay_s(retry_after_s))
@@ -88,19 +90,42 @@ class Follower(ABC, Generic[Raw]):
         lines = self._api.stream(self._path, query, _SILENCE_S)
         self._set_failure(None)
         for line in lines:
-            event = msgspec.json.decode(line, type=_Event)
+            event = decode(line, _Event)
             if event.type == "ERROR":
                 raise ApiError.from_status(0, bytes(event.object))
             if event.type in ("ADDED", "MODIFIED"):
-                raw = self._decode(event.object)
-                self._store(raw)
-                metadata = raw.metadata
+                version = self._take_in(event.object)
             else:
-                metadata = msgspec.json.decode(event.object, type=Object).metadata
+                identity = identify(event.object)
+                version = identity.resource_version
                 if event.type == "DELETED":
-                    self._remove(metadata.uid)
-            self._version = metadata.resource_version
+                    if not identity.uid:
+                        raise ValueError("an object without a UID was deleted")
+                    self._remove(identity.uid)
+                    self._forget_unreadable(identity.uid)
+            self._version = version or self._version
             self._backoff.reset()
+
+    def _take_in(self, body: msgspec.Raw) -> str:
+        """Returns the resource version. If the object is odd, its last readable version stays."""
+        try:
+            raw = decode(body, self._kind)
+            self._store(raw)
+        except Exception as error:
+            odd = Unreadable.of(body, error)
+            self._set_unreadable({**self.unreadable, odd.identity.uid: odd})
+            return odd.identity.resource_version
+        self._forget_unreadable(raw.metadata.uid)
+        return raw.metadata.resource_version
+
+    def _set_unreadable(self, unreadable: Mapping[str, Unreadable]) -> None:
+        for uid in unreadable.keys() - self.unreadable.keys():
+            log.warning("%s: %s; going on with what is known of it", self._path, unreadable[uid])
+        self.unreadable = unreadable
+
+    def _forget_unreadable(self, uid: str) -> None:
+        if uid in self.unreadable:
+            self.unreadable = {key: odd for key, odd in self.unreadable.items() if key != uid}
 
     def _set_failure(self, failure: str | None) -> None:
         if failure and not self.failure:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from kube.client import Api
+from kube.decoding import decode
 from kube.follower import Follower, Raw
+from kube.listing import read_list
 
 Item = TypeVar("Item")
 
@@ -26,9 +28,12 @@ class Watch(Follower[Raw], Generic[Raw, Item]):
         kind: type[Raw],
         keep: Callable[[Raw], Item],
         on_change: Callable[[], None],
+        needs_all: bool = False,
     ) -> None:
+        """With `needs_all`, a list fails if an object has never been readable."""
         super().__init__(api, path, field_selector, kind)
         self._keep = keep
+        self._needs_all = needs_all
         self._on_change = on_change
         self._lock = threading.Lock()
         self._entries: dict[str, tuple[str, Item]] = {}
@@ -40,17 +45,24 @@ class Watch(Follower[Raw], Generic[Raw, Item]):
 
     def absorb(self, body: bytes) -> Raw:
         """Takes in an object that a request returned, ahead of the watch."""
-        raw = self._decode(body)
+        raw = decode(body, self._kind)
         self._store(raw, only_if_known=True)
         return raw
 
     def _list(self) -> str:
-        version, objects = self._api.list(self._path, self._kind, self._query)
-        entries = {o.metadata.uid: (o.metadata.resource_version, self._keep(o)) for o in objects}
+        def entry(raw: Raw) -> tuple[str, tuple[str, Item]]:
+            return raw.metadata.uid, (raw.metadata.resource_version, self._keep(raw))
+
+        listing = read_list(self._api, self._path, self._kind, self._query, entry)
+        self._set_unreadable(odd := {each.identity.uid: each for each in listing.unreadable})
         with self._lock:
-            self._entries = entries
+            if self._needs_all and (unknown := odd.keys() - self._entries.keys()):
+                raise ValueError(str(odd[min(unknown)]))
+            # An object that cannot be read has not gone. One without a UID could be any.
+            kept = {uid: known for uid, known in self._entries.items() if uid in odd or "" in odd}
+            self._entries = kept | dict(listing.items)
             self._publish()
-        return version
+        return listing.resource_version
 
     def _store(self, raw: Raw, only_if_known: bool = False) -> None:
         uid, version = raw.metadata.uid, raw.metadata.resource_version

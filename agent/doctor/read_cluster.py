@@ -1,6 +1,8 @@
 """Asks the API server what the agent would see and be allowed. Nothing is stored there."""
 
 import contextlib
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +11,15 @@ import msgspec
 from agent.doctor.check_cluster import NEEDED
 from agent.doctor.facts import ClusterFacts, Permission
 from agent.observe.configuration import CONFIGMAP_NAME
+from agent.observe.pod_list import list_pods
 from agent.policy.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, NodeView
 from agent.policy.workload import Workload
 from agent.settings import Settings, SettingsError, connect
 from kube.client import Api, ApiError, Kind
-from kube.objects import ConfigMap, Node, Pod
+from kube.listing import Item, read_list
+from kube.objects import ConfigMap, Node
+
+log = logging.getLogger(__name__)
 
 _AUTHORIZATION, _AUTHENTICATION = "authorization.k8s.io/v1", "authentication.k8s.io/v1"
 _CONFLICT_ATTEMPTS = 5
@@ -51,7 +57,7 @@ class ClusterReader:
             user = self._review(_AUTHENTICATION, "SelfSubjectReview").user_info.username
         node, pods = self._node(), self._pods()
         namespace = f"/api/v1/namespaces/{self._settings.namespace}"
-        configmaps = self._list(namespace, "configmaps", ConfigMap, CONFIGMAP_NAME)
+        data = self._named(namespace, "configmaps", ConfigMap, CONFIGMAP_NAME, lambda c: c.data)
         refusals = {
             resource: self._try_patch(node, resource)
             for resource in ("nodes", "nodes/status")
@@ -64,7 +70,7 @@ class ClusterReader:
             errors=dict(self._errors),
             node=node,
             pods=pods,
-            configmap=configmaps[0].data if configmaps else None,
+            configmap=data,
         )
 
     def without_changed_pods(self, facts: ClusterFacts) -> ClusterFacts:
@@ -76,24 +82,32 @@ class ClusterReader:
         return replace(facts, pods=tuple(pod for pod in steady if not pod.terminating))
 
     def _node(self) -> NodeView | None:
-        nodes = self._list("/api/v1", "nodes", Node, self._settings.node_name)
-        return NodeView.of(nodes[0]) if nodes else None
+        return self._named("/api/v1", "nodes", Node, self._settings.node_name, NodeView.of)
 
     def _pods(self) -> tuple[Workload, ...] | None:
-        pods = self._list("/api/v1", "pods", Pod, self._settings.node_name, "spec.nodeName")
-        names = self._settings.options.batch_names
-        return None if pods is None else tuple(Workload.of(pod, names) for pod in pods)
-
-    def _list(
-        self, base: str, resource: str, kind: type[Kind], name: str, field: str = "metadata.name"
-    ) -> list[Kind] | None:
+        settings = self._settings
         try:
-            return self._api.list(f"{base}/{resource}", kind, {"fieldSelector": f"{field}={name}"})[
-                1
-            ]
+            pods = list_pods(self._api, settings.node_name, settings.options.batch_names)
+        except _FAILURES as error:
+            self._errors["pods"] = str(error)
+            return None
+        for odd in pods.unreadable:
+            log.warning("leaving a pod out of the report: %s", odd)
+        return tuple(pods.items)
+
+    def _named(
+        self, base: str, resource: str, kind: type[Kind], name: str, keep: Callable[[Kind], Item]
+    ) -> Item | None:
+        """By a list, since the agent's role need not allow a get."""
+        query = {"fieldSelector": f"metadata.name={name}"}
+        try:
+            found = read_list(self._api, f"{base}/{resource}", kind, query, keep)
         except _FAILURES as error:
             self._errors[resource] = str(error)
             return None
+        if found.unreadable:
+            self._errors[resource] = str(found.unreadable[0])
+        return next(iter(found.items), None)
 
     def _may(self, permission: Permission) -> bool:
         resource, _, subresource = permission.resource.partition("/")

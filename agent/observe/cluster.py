@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 from agent.observe.configuration import CONFIGMAP_NAME, read_ahead
+from agent.observe.pod_list import describe
 from agent.policy.node import NodeView
-from agent.policy.workload import Workload
+from agent.policy.plan import Notice
 from agent.settings import Settings
 from kube.client import Api
-from kube.objects import ConfigMap, Node, Pod
+from kube.objects import ConfigMap, Node, Pod, Reference
 from kube.watch import Watch
 
 
@@ -17,10 +18,16 @@ class Cluster:
     def __init__(self, api: Api, settings: Settings, on_change: Callable[[], None]) -> None:
         name = settings.node_name
         self.nodes = Watch(
-            api, "/api/v1/nodes", f"metadata.name={name}", Node, NodeView.of, on_change
+            api,
+            "/api/v1/nodes",
+            f"metadata.name={name}",
+            Node,
+            NodeView.of,
+            on_change,
+            needs_all=True,
         )
-        describe = partial(Workload.of, batch_names=settings.options.batch_names)
-        self.pods = Watch(api, "/api/v1/pods", f"spec.nodeName={name}", Pod, describe, on_change)
+        keep = partial(describe, batch_names=settings.options.batch_names)
+        self.pods = Watch(api, "/api/v1/pods", f"spec.nodeName={name}", Pod, keep, on_change)
         self.configmaps: Watch[ConfigMap, ConfigMap] = Watch(
             api,
             f"/api/v1/namespaces/{settings.namespace}/configmaps",
@@ -28,9 +35,23 @@ class Cluster:
             ConfigMap,
             read_ahead,
             on_change,
+            needs_all=True,  # Or an odd ConfigMap would pass for none, and the defaults apply.
         )
         self.watches: dict[str, Watch[Any, Any]] = {
             "Node": self.nodes,
             "Pod": self.pods,
             "ConfigMap": self.configmaps,
         }
+
+    def notices(self) -> list[Notice]:
+        """One for each object whose latest version cannot be read."""
+        return [
+            Notice(
+                Reference(kind, odd.identity.name, odd.identity.namespace, odd.identity.uid),
+                "ReadingFailed",
+                f"Cannot read this {kind}, so its changes are ignored: {odd.cause}",
+            )
+            for kind, watch in self.watches.items()
+            for odd in watch.unreadable.values()
+            if odd.identity.name
+        ]

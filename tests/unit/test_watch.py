@@ -22,6 +22,11 @@ class EnoughError(Exception):
 
 
 def run_watch(api, monkeypatch, attempts):
+    things = watch.Watch(api, "/things", "", ConfigMap, lambda each: each, lambda: None)
+    return run_for(things, monkeypatch, attempts)
+
+
+def run_for(things, monkeypatch, attempts):
     """Returns the pause after each attempt."""
     pauses_s = []
 
@@ -32,7 +37,7 @@ def run_watch(api, monkeypatch, attempts):
 
     monkeypatch.setattr(follower, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: 0))
     with pytest.raises(EnoughError):
-        watch.Watch(api, "/things", "", ConfigMap, lambda each: each, lambda: None).thread.run()
+        things.thread.run()
     return pauses_s
 
 
@@ -42,7 +47,7 @@ def failing_api(*statuses):
     def stream(*_):
         raise ApiError("no", next(remaining))
 
-    return SimpleNamespace(list=lambda *_: ("7", []), stream=stream)
+    return SimpleNamespace(undecoded_pages=lambda *_: [("7", [])], stream=stream)
 
 
 @pytest.fixture
@@ -94,6 +99,12 @@ def test_a_410_after_an_outage_is_followed_by_a_list_at_once(monkeypatch):
 
 def test_a_server_that_expires_every_list_is_not_hammered(monkeypatch):
     assert run_watch(failing_api(*[410] * 6), monkeypatch, 6)[-1] >= 2
+
+
+def test_an_unforeseen_error_is_reported_and_the_watch_goes_on(monkeypatch, caplog):
+    api = SimpleNamespace(undecoded_pages=lambda *_: {}["surprise"])
+    assert len(run_watch(api, monkeypatch, attempts=3)) == 3
+    assert caplog.text.count("KeyError('surprise')") == 1
 
 
 def test_a_pause_is_at_least_what_the_server_asks_for_and_otherwise_short():
