@@ -8,7 +8,7 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-DNS_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 # Kubernetes' logging flags that have nothing to set here, since all output goes to stderr.
 _IGNORED_SWITCHES = (
@@ -67,7 +67,8 @@ def _verbosity(_context: click.Context, _parameter: click.Parameter, value: str)
     return int(level)
 
 
-object_name = matching(DNS_NAME, "a Kubernetes name")
+object_name = matching(rf"(?=.{{,253}}$){_DNS_LABEL}(\.{_DNS_LABEL})*", "a Kubernetes name")
+namespace_name = matching(rf"(?=.{{,63}}$){_DNS_LABEL}", "a Kubernetes name for a namespace")
 
 
 def logging_flags(command: Command) -> Command:

@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from agent.commands import resource_names
 from agent.config.sections import POLICIES
 from agent.policy.options import (
     CPU,
@@ -20,15 +21,25 @@ from agent.policy.options import (
     supported_features,
 )
 from agent.settings import Host, Settings, SettingsError
-from kube.flags import DNS_NAME, Command, logging_flags, matching, object_name, switch, with_flags
+from kube.flags import Command, logging_flags, namespace_name, object_name, switch, with_flags
 
 log = logging.getLogger(__name__)
 
 DEFAULT_NAMESPACE = "volcano-system"
 DEFAULT_STATE_DIR = "/var/lib/pumice"
-_RESOURCE_NAME = DNS_NAME + r"/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LONGEST_USUAL_JITTER_S = 60
 
-_resource_name = matching(_RESOURCE_NAME, "a resource name with a prefix, like example.com/cpu")
+
+def _resource_name(resource: str, _context: object, _parameter: object, name: str) -> str:
+    if name and (problem := resource_names.problem_with(name, resource)):
+        raise click.BadParameter(f"{name!r} {problem}")
+    return name
+
+
+def _state_dir(_context: object, _parameter: object, text: str) -> Path:
+    if not text:  # As from an unset variable. The next agent would not find the ledger.
+        raise click.BadParameter("it is empty")
+    return Path(text)
 
 
 def _accept_underscores(token: str) -> str:
@@ -68,7 +79,7 @@ def agent_flags(daemon: bool) -> Callable[[Command], Command]:
             envvar="KUBE_POD_NAMESPACE",
             show_envvar=True,
             default=DEFAULT_NAMESPACE,
-            callback=object_name,
+            callback=namespace_name,
             help="Also the ConfigMap's namespace.",
         ),
         daemon_option(
@@ -102,13 +113,18 @@ def agent_flags(daemon: bool) -> Callable[[Command], Command]:
             help="Count the whole host's use, not only the pods'.",
         ),
         *(
-            option(f"--extend-resource-{resource}-name", default=name, callback=_resource_name)
+            option(
+                f"--extend-resource-{resource}-name",
+                default=name,
+                callback=partial(_resource_name, resource),
+            )
             for resource, name in DEFAULT_BATCH_NAMES.items()
         ),
         kubeconfig_flag,
         option(
             "--state-dir",
-            type=click.Path(file_okay=False, path_type=Path),
+            type=click.Path(file_okay=False),
+            callback=_state_dir,
             default=DEFAULT_STATE_DIR,
             help="Holds the ledger of changes to undo.",
         ),
@@ -134,7 +150,7 @@ def settings_from(flags: dict[str, Any]) -> Settings:
     }
     if batch_names[CPU] == batch_names[MEMORY]:
         raise SettingsError(f"batch cpu and memory cannot both be named {batch_names[CPU]}")
-    return Settings(
+    settings = Settings(
         node_name=flags["kube_node_name"],
         pod_name=flags["kube_pod_name"] or "",
         namespace=flags["kube_pod_namespace"] or DEFAULT_NAMESPACE,
@@ -154,3 +170,29 @@ def settings_from(flags: dict[str, Any]) -> Settings:
             Policy(flags["oversubscription_policy"]),
         ),
     )
+    for warning in _risks(settings):
+        log.warning("%s", warning)
+    return settings
+
+
+def _risks(settings: Settings) -> Iterator[str]:
+    """Values that are allowed, but more often a slip than a choice."""
+    options = settings.options
+    if options.ratio_percent > 100:
+        yield (
+            f"--oversubscription-ratio={options.ratio_percent} is over 100: "
+            "the policy extend offers more CPU and memory than is idle"
+        )
+    for feature, consequence in (
+        (Feature.EVICTION, "what is offered is never taken back"),
+        (Feature.RESOURCES, "batch pods get no limits"),
+    ):
+        if Feature.OVERSUBSCRIPTION in options.supported and feature not in options.supported:
+            yield f"--supported-features has OverSubscription without {feature}: {consequence}"
+    if not options.supported:
+        yield "--supported-features allows no feature: add * to allow those that are not named"
+    if settings.write_jitter_s > _LONGEST_USUAL_JITTER_S:
+        yield (
+            f"--write-jitter is {settings.write_jitter_s} seconds: "
+            "a ConfigMap edit, even a pause, can take that long to apply"
+        )

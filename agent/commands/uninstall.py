@@ -4,11 +4,11 @@ import click
 
 from agent.commands.flags import DEFAULT_NAMESPACE, kubeconfig_flag
 from agent.settings import connect
-from kube.flags import object_name
+from kube.flags import namespace_name
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--namespace", default=DEFAULT_NAMESPACE, callback=object_name)
+@click.option("--namespace", default=DEFAULT_NAMESPACE, callback=namespace_name)
 @click.option("--selector", default="app.kubernetes.io/name=pumice", help="Of the agents' pods.")
 @click.option("--timeout", type=click.IntRange(min=0), default=240, help="In seconds.")
 @kubeconfig_flag
@@ -21,6 +21,8 @@ def uninstall(namespace: str, selector: str, timeout: int, kubeconfig: str | Non
     from agent.uninstall import uninstall as ask_and_wait
     from kube.client import ApiError
 
+    if not namespace:
+        raise click.BadParameter("it is empty", param_hint="--namespace")
     if not selector.strip():
         raise click.BadParameter("it would select every pod", param_hint="--selector")
     try:

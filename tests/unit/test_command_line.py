@@ -1,6 +1,7 @@
 import logging
 
 import pytest
+from click import BadParameter
 from click.testing import CliRunner
 
 from agent.cli import main
@@ -90,6 +91,44 @@ def test_a_bad_start_names_its_cause(flags, cause):
     result = CliRunner().invoke(main, ["agent", *flags])
     assert result.exit_code in (1, 2) and isinstance(result.exception, SystemExit)
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--extend-resource-cpu-name=a..b/c", "not a resource name"),
+        ("--extend-resource-cpu-name=a.-b/c", "not a resource name"),
+        (f"--extend-resource-cpu-name={'a' * 250}/c", "not a resource name"),
+        ("--extend-resource-cpu-name=requests.example.com/cpu", "reserves"),
+        ("--extend-resource-memory-name=hugepages-2.example/memory", "reserves"),
+        ("--extend-resource-cpu-name=nvidia.com/gpu", "device plugin"),
+        ("--extend-resource-memory-name=gpu.intel.com/memory.max", "device plugin"),
+        ("--extend-resource-cpu-name=kubernetes.io/batch-memory", "another unit"),
+        ("--kube-node-name=a..b", "not a Kubernetes name"),
+        ("--kube-pod-namespace=a.b", "for a namespace"),
+        ("--state-dir=", "empty"),
+    ],
+)
+def test_a_value_that_cannot_work_is_refused(flag, cause):
+    with pytest.raises(BadParameter, match=cause):
+        parse(flag)
+
+
+@pytest.mark.parametrize(
+    ("flag", "warning"),
+    [
+        ("--oversubscription-ratio=101", "more CPU and memory than is idle"),
+        ("--supported-features=*,-Eviction", "never taken back"),
+        ("--supported-features=*,-Resources", "no limits"),
+        ("--supported-features=-NetworkQoS", "allows no feature"),
+        ("--write-jitter=600", "even a pause"),
+    ],
+)
+def test_a_risky_value_gets_a_warning(flag, warning, caplog):
+    parse("--oversubscription-ratio=100", "--extend-resource-cpu-name=volcano.sh/batch-cpu")
+    parse(flag)
+    (message,) = caplog.messages
+    assert warning in message
 
 
 def test_host_paths_fall_back_to_the_native_ones_and_variables_are_checked():
