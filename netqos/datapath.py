@@ -11,14 +11,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from netqos import hooks, links, nftables, uplinks
-from netqos.binding import addresses_in, bind, bindings_in
+from netqos.binding import Binding, addresses_in, bind, bindings_in
 from netqos.classifier import Addresses
 from netqos.directions import DIRECTIONS, Direction
 from netqos.ifb import IfbBuilder, index_of
 from netqos.links import SYS_CLASS_NET, Address, Link
 from netqos.model import Journal, Rates, Shaping, Target
 from netqos.netlink import Netlink
-from netqos.outcome import Outcome, explain, lost_a_race
+from netqos.outcome import Outcome, explain, lost_a_race, will_last
 from netqos.tc import RefusedError, Tc
 from netqos.tcx import has_tcx_program
 
@@ -54,17 +54,22 @@ def reconcile(
     with closing(Tc()) as tc:
         if shaping is None:
             return _Pass(netlink, tc, journal, report).clear("no pod is to be shaped")
+        building, refusal = _Pass(netlink, tc, journal, report), None
         try:
-            return _Pass(netlink, tc, journal, report).build(shaping)
+            return building.build(shaping)
         except _UnavailableError as error:
-            problem, refused = str(error), False
-        except OSError as error:
-            if lost_a_race(error):
+            problem = str(error)
+        except Exception as error:
+            if isinstance(error, OSError) and lost_a_race(error):
                 raise
-            problem, refused = explain(error), True
-        outcome = _Pass(netlink, tc, journal, report).clear(problem)
-        outcome.problem, outcome.refused = problem, refused
-        return outcome
+            problem, refusal = explain(error), error
+        return replace(
+            _Pass(netlink, tc, journal, report).clear(problem),
+            problem=problem,
+            refused=refusal is not None,
+            is_lasting=refusal is not None and will_last(refusal),
+            journal_failure=building.journal_failure,
+        )
 
 
 class _Pass:
@@ -84,6 +89,10 @@ class _Pass:
             )
             for veth in self._veths
         }
+
+    @property
+    def journal_failure(self) -> str | None:
+        return self._outcome.journal_failure
 
     def clear(self, why: str) -> Outcome:
         for veth in self._veths:
@@ -160,12 +169,12 @@ class _Pass:
         earlier = bindings_in(self._items)
         pods_by_veth = defaultdict(list)
         for target in targets:
-            if target.pids:
-                namespaces = {links.namespace_of(self._netlink, pid) for pid in target.pids}
-                target = replace(target, addresses=addresses_in(namespaces, behind))
-                if not target.addresses:
-                    continue  # Its address will tell.
-            binding, reason = bind(target, earlier.get(target.uid), holders)
+            try:
+                binding, reason = self._bind(target, earlier.get(target.uid), behind, holders)
+            except OSError:
+                raise
+            except Exception as error:  # One odd pod must not end the shaping of the others.
+                binding, reason = None, f"its veth cannot be found: {error!r}"
             try:
                 if binding is not None:
                     self._remember(binding.item)
@@ -176,6 +185,20 @@ class _Pass:
             elif binding is not None:
                 pods_by_veth[binding.veth].append(target)
         return pods_by_veth
+
+    def _bind(
+        self,
+        target: Target,
+        earlier: Binding | None,
+        behind: Mapping[Link, Set[Address]],
+        holders: Mapping[Address, Set[int]],
+    ) -> tuple[Binding | None, str | None]:
+        if target.pids:
+            namespaces = {links.namespace_of(self._netlink, pid) for pid in target.pids}
+            target = replace(target, addresses=addresses_in(namespaces, behind))
+            if not target.addresses:
+                return None, None  # Its address will tell.
+        return bind(target, earlier, holders)
 
     def _foreign(self, veth: Link) -> str | None:
         return (
@@ -254,7 +277,8 @@ class _Pass:
             try:
                 self._journal.remember_network(item)
             except OSError as error:
-                reason = f"the ledger can't be saved ({error.strerror or error})"
+                self._outcome.journal_failure = cause = error.strerror or str(error)
+                reason = f"the ledger can't be saved ({cause})"
                 raise OSError(errno.EIO, reason) from error
             self._items.add(item)
         self._needed_items.add(item)

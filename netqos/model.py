@@ -56,6 +56,8 @@ class Status:
     online_bps: Mapping[str, int] = field(default_factory=dict)
     # The last desired state is fully applied. For None: nothing of ours is left.
     settled: bool = False
+    # Why the journal cannot be saved, while new shaping waits for it.
+    journal_failure: str | None = None
 
 
 class Journal(Protocol):

@@ -10,6 +10,7 @@ from netqos.tc import RefusedError
 
 _MISSING_FEATURE = (errno.ENOENT, errno.EOPNOTSUPP)
 _NO_PERMISSION = (errno.EPERM, errno.EACCES)
+_SHORTAGES = (errno.ENOMEM, errno.ENOBUFS, errno.ENOSPC, errno.EBUSY, errno.EINTR)
 
 
 @dataclass
@@ -19,6 +20,10 @@ class Outcome:
     problem: str | None = None
     # A step was refused. Undoing it raised events, which must not set off the next try.
     refused: bool = False
+    # The refusal is not one that passes by itself, so there is no hurry to try again.
+    is_lasting: bool = False
+    # Why the journal could not record a change, which therefore waits.
+    journal_failure: str | None = None
     # Something is left to do, and is worth trying again soon.
     unfinished: bool = False
     ifb_indexes: dict[Direction, int] = field(default_factory=dict)
@@ -34,7 +39,16 @@ def lost_a_race(error: OSError) -> bool:
     return error.errno in (errno.EAGAIN, errno.EEXIST, errno.ENODEV)
 
 
-def explain(error: OSError) -> str:
+def will_last(error: Exception) -> bool:
+    """The kernel lacks a feature or the agent a permission, unlike a full disk or a shortage."""
+    if isinstance(error, RefusedError):
+        return error.errno not in _SHORTAGES
+    return isinstance(error, OSError) and error.errno in _NO_PERMISSION
+
+
+def explain(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return f"shaping failed: {error!r}"
     reason = error.strerror or str(error)
     if error.errno in _NO_PERMISSION:
         return f"shaping needs CAP_NET_ADMIN: {reason}"

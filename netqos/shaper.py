@@ -1,15 +1,20 @@
 """The agent's handle on shaping, which runs in a thread of its own."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from netqos.model import Journal, Shaping, Status
 from netqos.worker import Worker
 
+log = logging.getLogger(__name__)
+
 _STUCK_S = 30.0
+_PAUSE_AFTER_ERROR_S = 0.2
 _STOP_WAIT_S = 5.0
 
 
@@ -28,6 +33,7 @@ class Shaper:
         self._wake_fd: int | None = None
         self._stopping = False
         self._busy_since_s: float | None = None
+        self._last_error = ""
 
     def want(self, shaping: Shaping | None) -> None:
         """Set the desired state, without waiting for it. None undoes everything."""
@@ -69,17 +75,31 @@ class Shaper:
     def _run(self, wake_fd: int) -> None:
         try:
             while not self._stopping:
-                self._busy_since_s = time.monotonic()
-                wanted = self._wanted
-                if (status := self._worker.step(wanted)) is not None:
-                    self._publish(wanted, status)
-                self._busy_since_s = None
-                self._worker.wait(wake_fd)
+                try:
+                    self._take_turn(wake_fd)
+                except Exception as error:  # Shaping alone fails: a restart would cost far more.
+                    self._recover(error)
         finally:
             with self._lock:
                 self._wake_fd = None
                 os.close(wake_fd)
             self._worker.leave()
+
+    def _take_turn(self, wake_fd: int) -> None:
+        self._busy_since_s = time.monotonic()
+        wanted = self._wanted
+        if (status := self._worker.step(wanted)) is not None:
+            self._publish(wanted, status)
+        self._busy_since_s = None
+        self._worker.wait(wake_fd)
+
+    def _recover(self, error: Exception) -> None:
+        if repr(error) != self._last_error:
+            log.error("shaping failed, and will be tried again", exc_info=error)
+        self._last_error = repr(error)
+        with suppress(Exception):  # The same fault may strike again, and is already logged.
+            self._publish(self._wanted, self._worker.start_over(error))
+        time.sleep(_PAUSE_AFTER_ERROR_S)
 
     def _publish(self, wanted: Shaping | None, status: Status) -> None:
         with self._lock:

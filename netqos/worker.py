@@ -19,7 +19,9 @@ from netqos.regulator import Regulator
 
 # For what raises no event: tcx programs, and addresses that change inside a pod.
 _RESYNC_S = 60.0
-_RETRY_REFUSED_S = 60.0
+_RETRY_LASTING_S = 60.0
+# Shaping is back within 10 s of the end of a fault, with time to spare for the pass.
+_RETRY_FAILED_S = 4.0
 _RETRY_UNFINISHED_S = 1.0
 # Starting a pod raises a burst of events; one pass serves them all.
 _PASS_GAP_S = 0.1
@@ -100,8 +102,17 @@ class Worker:
     def leave(self) -> None:
         """The low cap needs a running controller to lift it, so it must not outlive one."""
         for regulator in self._regulators.values():
-            regulator.lift()
+            with suppress(Exception):  # The other direction's may still work.
+                regulator.lift()
         self._close()
+
+    def start_over(self, error: Exception) -> Status:
+        """After an unforeseen error nothing held is trusted. A later pass reads it all again."""
+        self._effective = {}
+        self._outcome = Outcome(problem=explain(error), refused=True)
+        self._pass_due_s = time.monotonic() + _RETRY_FAILED_S
+        self.leave()
+        return Status(problem=self._outcome.problem)
 
     def _status(self) -> Status:
         outcome = self._outcome
@@ -115,7 +126,13 @@ class Worker:
         self._effective = {direction.name: self._regulators[direction] for direction in effective}
         shaped = frozenset(outcome.shaped.keys() - skipped.keys())
         settled = outcome.problem is None and not outcome.unfinished
-        return Status(shaped, skipped, outcome.problem, settled=settled)
+        return Status(
+            shaped,
+            skipped,
+            outcome.problem,
+            settled=settled,
+            journal_failure=outcome.journal_failure,
+        )
 
     def _chains_changed(self) -> bool:
         try:
@@ -144,7 +161,8 @@ class Worker:
             self._pass_due_s = self._passed_at_s + retry_s
         elif self._wanted is None or self._outcome.refused:
             self._close()
-            self._pass_due_s = self._passed_at_s + _RETRY_REFUSED_S if self._wanted else math.inf
+            retry_s = _RETRY_LASTING_S if self._outcome.is_lasting else _RETRY_FAILED_S
+            self._pass_due_s = self._passed_at_s + retry_s if self._wanted else math.inf
         else:
             # A new veth gets its address a moment later, with no event on this side.
             awaited = self._outcome.bare_veths - veths_before
@@ -180,7 +198,8 @@ class Worker:
 
     def _close(self) -> None:
         self._stop_regulating()
-        for held in (self._netlink, self._events, self._ruleset_events):
+        sockets = (self._netlink, self._events, self._ruleset_events)
+        self._netlink = self._events = self._ruleset_events = None
+        for held in sockets:
             if held is not None:
                 held.close()
-        self._netlink = self._events = self._ruleset_events = None

@@ -52,6 +52,9 @@ class NetworkWriter:
         if status.problem:
             message = f"BE traffic is not shaped: {status.problem}"
             notices.append(Notice(snapshot.node.reference, UNAVAILABLE, message))
+        if status.journal_failure:
+            message = f"Cannot save the ledger ({status.journal_failure}); new shaping waits"
+            notices.append(Notice(snapshot.node.reference, "LedgerNotSaved", message))
         return notices
 
     def _with_processes(self, shaping: Shaping, snapshot: Snapshot) -> Shaping:

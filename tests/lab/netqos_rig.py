@@ -194,7 +194,7 @@ class Agent:
     """The shaper in a process of the node that has no other capability than those named."""
 
     def __init__(self, rig, options, capabilities):
-        self.journal = rig.directory / "journal.json"
+        self.journal = rig.directory / "ledger.json"
         self.process = rig.node.spawn(
             *("setpriv", f"--bounding-set=-all,{capabilities}".rstrip(","), "--inh-caps=-all"),
             *(sys.executable, __file__, "shape", self.journal, *options),
@@ -221,24 +221,42 @@ class Agent:
         self.process.wait()
 
 
-class FileJournal:
-    def __init__(self, path):
-        self.path, self.full = Path(path), False
+def _ledger(path):
+    from agent.ledger import Ledger
 
-    def network_items(self):
-        return frozenset(json.loads(self.path.read_text()) if self.path.exists() else ())
+    return Ledger(Path(path).parent, "boot")
 
-    def remember_network(self, item):
-        self._save(self.network_items() | {item})
 
-    def forget_network(self, item):
-        self._save(self.network_items() - {item})
+class _Faults:
+    """What a command can switch on and off: a disk that fills up, and bugs in the shaper."""
 
-    def _save(self, items):
-        if self.full:
+    def __init__(self):
+        from agent import statefile
+        from netqos import datapath, regulator
+
+        self.saves_left, self.broken = None, None
+        self._guard(statefile, "save", self._use_disk)
+        self._guard(datapath, "bind", lambda target, *_: self._trip(target.uid))
+        self._guard(datapath.uplinks, "find_uplinks", lambda *_: self._trip("pass"))
+        self._guard(regulator.Regulator, "regulate", lambda *_: self._trip("regulator"))
+
+    def follow(self, command):
+        self.saves_left = command.get("saves_left", self.saves_left)
+        self.broken = command.get("broken", self.broken)
+
+    def _guard(self, owner, name, check):
+        real = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: check(*args) or real(*args, **kwargs))
+
+    def _use_disk(self, *_):
+        if self.saves_left == 0:
             raise OSError(28, "No space left on device")
-        self.path.with_suffix(".new").write_text(json.dumps(sorted(items)))
-        self.path.with_suffix(".new").replace(self.path)
+        if self.saves_left:
+            self.saves_left -= 1
+
+    def _trip(self, part):
+        if part == self.broken:
+            raise KeyError("a bug")
 
 
 def _interfere(option, value):
@@ -278,10 +296,10 @@ def _shape(journal_path, *option):
 
     if option:
         _interfere(*option)
-    journal, reports, changes = FileJournal(journal_path), [], []
+    journal, faults, reports, changes = _ledger(journal_path), _Faults(), [], []
     shaper = Shaper(journal, lambda what, _: reports.append(what), lambda: changes.append(1))
     for command in map(json.loads, sys.stdin):
-        journal.full = command.get("disk_full", journal.full)
+        faults.follow(command)
         if command.get("want"):
             shaper.want(_shaping(*command["want"], command.get("per_link_mbps", False)))
         elif "want" in command:
@@ -304,6 +322,7 @@ def _kill_at_every_step(journal_path, command):
     """Fork a shaper for each line of input, which dies before the change that the line numbers."""
     import pyroute2  # noqa: F401 (once, for all of them)
 
+    import agent.ledger  # noqa: F401
     import netqos.shaper  # noqa: F401
 
     for line in sys.stdin:
@@ -318,7 +337,7 @@ def _kill_at_every_step(journal_path, command):
 def _settle(journal_path, wishes):
     from netqos.shaper import Shaper
 
-    shaper = Shaper(FileJournal(journal_path), lambda *_: None, lambda: None)
+    shaper = Shaper(_ledger(journal_path), lambda *_: None, lambda: None)
     for wish in wishes:
         shaper.want(wish and _shaping(*wish))
         until(lambda: shaper.status().settled)

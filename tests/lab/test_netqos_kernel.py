@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from agent.ledger import Ledger
 from tests.lab import netqos_rig
 from tests.lab.netqos_rig import IFBS, MBIT, RATES, until
 
@@ -84,7 +85,7 @@ def test_a_kill_at_any_step_costs_no_traffic_and_a_successor_finishes_the_work(r
     pod.sh("ip -6 addr flush dev eth0")  # Its rules would only repeat the steps.
     before = rig.snapshot()
     wish = json.dumps([RATES, [pod.target]])
-    journal = rig.directory / "journal.json"
+    journal = rig.directory / "ledger.json"
     shapers = rig.node.spawn(sys.executable, netqos_rig.__file__, "kill", journal, wish)
 
     def exit_code(step, *wishes):
@@ -103,7 +104,7 @@ def test_a_kill_at_any_step_costs_no_traffic_and_a_successor_finishes_the_work(r
         if step % 2:  # Every other successor adopts before it cleans up.
             assert (exit_code(0, True), sizes()) == (0, built), step
         assert exit_code(0, False) == 0
-        assert (rig.snapshot(), json.loads(journal.read_text())) == (before, []), step
+        assert (rig.snapshot(), Ledger(rig.directory, "boot").is_empty) == (before, True), step
         step += 1
     assert code == 0
     assert step > 40
@@ -224,12 +225,39 @@ def test_shaping_waits_for_a_default_route_of_either_family(rig):
     assert agent.until(lambda status: status["online_bps"])["shaped"] == ["a"]
 
 
-def test_nothing_is_changed_that_the_journal_could_not_record(rig):
+@pytest.mark.parametrize("saves", [0, 1, 2], ids=["the pod", "the IFBs", "the qdisc"])
+def test_shaping_waits_for_the_ledger_and_resumes_by_itself(rig, saves):
     pod, agent = rig.pod("a", 2), rig.agent()
     before = rig.snapshot()
-    agent.ask(disk_full=True, want=[RATES, [pod.target]])
-    status = agent.until(lambda status: status["skipped"])
-    assert "No space left" in status["skipped"]["a"]
-    assert (status["settled"], rig.snapshot()) == (False, before)
-    agent.ask(disk_full=False)
-    assert agent.until(lambda status: status["settled"])["shaped"] == ["a"]
+    agent.ask(saves_left=saves, want=[RATES, [pod.target]])
+    status = agent.until(lambda status: status["skipped"] or status["problem"])
+    assert "No space left" in (status["problem"] or status["skipped"]["a"])
+    assert (status["settled"], rig.filters(pod)) == (False, "")
+    assert (rig.snapshot() == before) == (saves < 2)  # By then the IFBs are recorded.
+    agent.ask(saves_left=None)
+    resumed = agent.until(lambda status: status["settled"])
+    assert resumed["shaped"] == ["a"]
+    assert sorted(Ledger(rig.directory, "boot").network_items()) == resumed["journal"]
+    assert status["journal_failure"] and not resumed["journal_failure"]
+
+
+def test_a_bug_in_the_controller_lifts_the_cap_until_it_works_again(rig):
+    pod, agent = rig.pod("a", 2), rig.agent()
+    agent.want(pod, rates=(0, 100 * MBIT, 400 * MBIT, 10_000_000))
+    agent.ask(broken="regulator")
+    status = agent.until(lambda status: status["problem"])
+    assert "a bug" in status["problem"] and status["alive"]
+    assert "rate 400Mbit ceil 400Mbit" in rig.node.sh("tc class show dev pumice-in")
+    agent.ask(broken=None)
+    assert agent.until(lambda status: status["cap_bps"])["cap_bps"]["ingress"] == 100 * MBIT
+
+
+def test_a_bug_with_one_pod_spares_the_others_and_one_in_the_pass_clears_the_node(rig):
+    odd, plain, agent = rig.pod("odd", 2), rig.pod("plain", 3), rig.agent()
+    before = rig.snapshot()
+    status = agent.want(odd, plain, broken="odd")
+    assert status["shaped"] == ["plain"] and "a bug" in status["skipped"]["odd"]
+    agent.ask(broken="pass")
+    status = agent.want(plain)
+    assert "a bug" in status["problem"] and status["alive"]
+    assert rig.snapshot() == before

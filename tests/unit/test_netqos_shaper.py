@@ -1,10 +1,10 @@
 """The shaper's thread, held at the journal so that it never reaches the kernel."""
 
-import queue
 import threading
 
 import pytest
 
+from lab.waiting import wait_until
 from netqos import shaper as shaper_module
 from netqos.shaper import Shaper
 
@@ -20,18 +20,16 @@ class HeldJournal:
 
 
 @pytest.fixture
-def held(monkeypatch):
-    faults = queue.Queue()
-    monkeypatch.setattr(threading, "excepthook", faults.put)
+def held():
     journal = HeldJournal()
     shaper = Shaper(journal, lambda what, why: None, lambda: None)
-    yield shaper, journal, faults
+    yield shaper, journal
     journal.released.set()
     shaper.stop()
 
 
 def test_nothing_happens_before_the_first_wish(held):
-    shaper, journal, _ = held
+    shaper, journal = held
     assert shaper.alive()
     assert not shaper.status().settled
     shaper.stop()
@@ -39,7 +37,7 @@ def test_nothing_happens_before_the_first_wish(held):
 
 
 def test_a_stuck_thread_blocks_no_caller_and_is_not_alive(held, monkeypatch):
-    shaper, journal, _ = held
+    shaper, journal = held
     shaper.want(None)
     assert journal.asked.wait(10)
     shaper.want(None)
@@ -49,9 +47,10 @@ def test_a_stuck_thread_blocks_no_caller_and_is_not_alive(held, monkeypatch):
     assert not shaper.alive()
 
 
-def test_a_thread_that_died_is_not_alive(held):
-    shaper, journal, faults = held
+def test_an_unforeseen_error_is_reported_and_the_thread_lives(held, caplog):
+    shaper, journal = held
     journal.released.set()
     shaper.want(None)
-    faults.get(timeout=10).thread.join(10)
-    assert not shaper.alive()
+    assert "a fault in the journal" in wait_until(lambda: shaper.status().problem, 10, "a problem")
+    assert shaper.alive() and not shaper.status().settled
+    assert "Traceback" in caplog.text
