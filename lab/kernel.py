@@ -1,6 +1,7 @@
 """What the kernel says about a cgroup. It shares no code with the agent, so it can judge it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lab.errors import LabError
@@ -75,10 +76,28 @@ class Cgroup:
 
     def measure_millicores(self, duration_s: float) -> float:
         """Wait, and return the mean CPU use meanwhile."""
-        before_us, start = self.cpu_used_us(), time.monotonic()
-        time.sleep(duration_s)
-        return (self.cpu_used_us() - before_us) / (time.monotonic() - start) / 1000
+        return measure_together([self], duration_s)[0]
 
     def _file(self, file: str) -> str:
         controller = file.partition(".")[0] if self.version == 1 else ""
         return str(CGROUP_ROOT / controller / self.path / file)
+
+
+def measure_together(cgroups: Sequence[Cgroup], duration_s: float) -> list[float]:
+    """Wait, and return each cgroup's mean CPU use in millicores over that one interval."""
+    machine, is_v1 = cgroups[0].machine, cgroups[0].version == 1
+    files = [each._file("cpuacct.usage" if is_v1 else "cpu.stat") for each in cgroups]
+
+    def read() -> tuple[list[float], float]:
+        """One trip to the machine for all counters and its own clock."""
+        *lines, uptime = machine.run("cat", *files, "/proc/uptime").splitlines()
+        if is_v1:
+            used_us = [int(line) / 1000 for line in lines]
+        else:
+            used_us = [float(line.split()[1]) for line in lines if line.startswith("usage_usec ")]
+        return used_us, float(uptime.split()[0])
+
+    before_us, start_s = read()
+    time.sleep(duration_s)
+    after_us, end_s = read()
+    return [(b - a) / (end_s - start_s) / 1000 for a, b in zip(before_us, after_us, strict=True)]

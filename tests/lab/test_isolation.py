@@ -1,13 +1,21 @@
 """CPU priority, throttling, the levels and disk caps, on the real kernel and kubelet."""
 
+import math
+from dataclasses import replace
+
 import pytest
 
 from lab import names, workloads
+from lab.kernel import measure_together
 from tests.lab.steps import batch_pod, becomes, configure, is_running, messages, oversubscribe
 
 
 def is_idle(cgroup):
     return cgroup.read("cpu.idle") == "1"
+
+
+def lowest_weight(cgroup):
+    return 2 if cgroup.version == 1 else 1
 
 
 def colocate(node, agent, **sections):
@@ -78,12 +86,15 @@ def test_a_large_native_request_wins_a_be_pod_nothing_against_a_guaranteed_servi
     batch = node.cgroup(cluster.wait_running("batch")[0])
     for cgroup in cgroups:
         cgroup.write(*(("cpu.cfs_quota_us", -1) if cgroup.version == 1 else ("cpu.max", "max")))
-    becomes(cluster, lambda: batch.measure_millicores(1) > 1000, True)
+    batch_millicores, service_millicores = measure_together([batch, cgroups[0]], 2)
+    assert batch_millicores > 2 * service_millicores
     colocate(node, agent)
-    becomes(cluster, batch.cpu_weight, 2 if batch.version == 1 else 1)
-    becomes(
-        cluster, lambda: batch.measure_millicores(1) < cgroups[0].measure_millicores(1) / 4, True
-    )
+    becomes(cluster, batch.cpu_weight, lowest_weight(batch))
+    # The pod's tier competes with the Guaranteed pod, and kubelet weighs it by its pods' requests.
+    tier = replace(batch, path=batch.path.rpartition("/")[0])
+    becomes(cluster, lambda: tier.cpu_weight() < cgroups[0].cpu_weight() / 4, True)
+    batch_millicores, service_millicores = measure_together([batch, cgroups[0]], 2)
+    assert batch_millicores < service_millicores / 4
 
 
 @pytest.mark.alone
@@ -91,7 +102,10 @@ def test_an_online_best_effort_pod_comes_before_a_be_pod(cluster, node, agent):
     oversubscribe(node, agent, evicting={"evictingCPUHighWatermark": 200})
     batch = node.cgroup(node.start(batch_pod("batch", workloads.spin(2), millicores=1000)))
     online = node.cgroup(node.start(workloads.pod("online", workloads.spin(2))))
-    becomes(cluster, lambda: batch.measure_millicores(1) < online.measure_millicores(1) / 4, True)
+    becomes(cluster, batch.cpu_weight, lowest_weight(batch))
+    becomes(cluster, lambda: online.cpu_weight() > lowest_weight(online), True)
+    batch_millicores, online_millicores = measure_together([batch, online], 2)
+    assert batch_millicores < online_millicores / 4
 
 
 def test_the_highest_levels_can_be_given_more_weight(cluster, node, agent):
@@ -135,10 +149,18 @@ def test_throttled_batch_work_evicts_nothing_but_online_load_does(cluster, node,
     plain = node.start(workloads.pod("plain", workloads.spin(2), level="BE"))
     service = node.start(workloads.pod("service", workloads.spin(1), limits={"cpu": "400m"}))
     victims = [plain, *cluster.wait_running("native")]
-    everything = node.pods_cgroup()
-    becomes(cluster, lambda: 1250 < everything.measure_millicores(2) < 1550, True)
-    becomes(cluster, lambda: node.cgroup(service).measure_millicores(1) > 350, True)
-    cluster.holds_for(lambda: all(is_running(cluster, pod) for pod in victims), 3, "no eviction")
+    capped = [[node.cgroup(pod, part) for part in ("", "main")] for pod in victims]
+
+    def has_settled():
+        """The caps add up to what the service's 400m leaves under the threshold."""
+        quotas_us = [min(each.quota_us() or math.inf for each in pod) for pod in capped]
+        return 90_000 <= sum(quotas_us) <= 110_000
+
+    cluster.wait_until(has_settled, 30, "the caps")
+    total, served = measure_together([node.pods_cgroup(), node.cgroup(service)], 4)
+    assert 1250 < total < 1550
+    assert served > 350
+    assert all(is_running(cluster, pod) for pod in victims)
 
     assert agent.stop() == 0
     assert node.cgroup(plain).quota_us() is None

@@ -22,6 +22,7 @@ def test_a_non_default_watermark_takes_effect(cluster, node, agent):
     assert 150 < traffic.measure_mbps(online, offline, duration_s=2)[1] <= 200
 
     configure(cluster, networkQosConfig={"onlineBandwidthWatermarkPercent": 60})
+    cluster.wait_until(lambda: agent.log().count("applied the configuration") == 2, 20, "the edit")
     assert 35 < traffic.measure_mbps(online, offline, duration_s=2, egress=True)[1] <= 50
 
     node.annotate({names.BANDWIDTH_ANNOTATION: "1000"})
