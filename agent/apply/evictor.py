@@ -2,8 +2,12 @@
 
 import logging
 import math
+import re
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import NamedTuple
 
 from agent.apply.allowance import Allowance
 from agent.apply.audit import Audit
@@ -15,25 +19,51 @@ log = logging.getLogger(__name__)
 
 # For this long an evicted pod may still look alive in the watch.
 _WATCH_LAG_S = 120
+# An emergency waits this long for one answer, and then asks about the next pod as well.
+_PATIENCE_S = 0.3
+# Emergency orders come several times a second, which is too often to ask about a refused pod.
+_ASK_AGAIN_S = 1
+# A refusal that takes this long could use up every order's time, so that pod's turn comes last.
+_SLOW_REFUSAL_S = 1
+# How the server words the verdict of a webhook or a policy, which may come with any status.
+_DENIED = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .* denied request")
+
+
+class _Refusal(NamedTuple):
+    at: float
+    took_s: float
+
+
+class _Request(NamedTuple):
+    sent_at: float
+    is_granted: Future[bool]
 
 
 class Evictor:
+    """One thread may carry out ordinary orders while another carries out emergency ones."""
+
     def __init__(self, api: Api, audit: Audit, events: EventRecorder, allowance: Allowance) -> None:
         self._allowance = allowance
         self._limited_at = -math.inf
         self._api = api
         self._audit = audit
         self._events = events
+        self._lock = threading.Lock()
         self._evicted: dict[str, tuple[float, int]] = {}  # When, and with what grace.
-        self._refused_at: dict[str, float] = {}
+        self._refusals: dict[str, _Refusal] = {}
+        self._unanswered: dict[str, _Request] = {}  # Of emergencies.
 
     def carry_out(self, order: EvictionOrder, still_wanted: Callable[[], bool]) -> None:
         """Raises ApiError if the server is in trouble, since no other candidate would do better."""
         horizon = time.monotonic() - _WATCH_LAG_S
-        self._evicted = {uid: each for uid, each in self._evicted.items() if each[0] > horizon}
-        self._refused_at = {uid: at for uid, at in self._refused_at.items() if at > horizon}
-        freed = sum(v.frees for v in order.candidates if self._is_evicted(v))
-        for victim in order.candidates:
+        with self._lock:
+            self._evicted = {uid: each for uid, each in self._evicted.items() if each[0] > horizon}
+            self._refusals = {uid: r for uid, r in self._refusals.items() if r.at > horizon}
+            slow = {uid for uid, each in self._refusals.items() if each.took_s >= _SLOW_REFUSAL_S}
+        granted: set[Victim] = set()
+        for victim in sorted(order.candidates, key=lambda each: each.reference.uid in slow):
+            # Counted anew each time, as a late answer or the other thread may have added to it.
+            freed = sum(v.frees for v in order.candidates if v in granted or self._is_evicted(v))
             if (order.needed is not None and freed >= order.needed) or not still_wanted():
                 return
             if self._is_evicted(victim):
@@ -41,8 +71,32 @@ class Evictor:
             if not (order.is_emergency or self._allowance.has_room()):
                 self._report_limit()
                 return
-            if self._evict(victim, order):
-                freed += victim.frees
+            if (self._evict_urgently if order.is_emergency else self._evict)(victim, order):
+                granted.add(victim)
+
+    def _evict_urgently(self, victim: Victim, order: EvictionOrder) -> bool:
+        """False also if the answer takes too long. The request then goes on by itself."""
+        uid, now = victim.reference.uid, time.monotonic()
+        if (refusal := self._refusals.get(uid)) and now - refusal.at < _ASK_AGAIN_S:
+            return False
+        self._unanswered = {u: r for u, r in self._unanswered.items() if not r.is_granted.done()}
+        if (request := self._unanswered.get(uid)) is None:
+            request = self._unanswered[uid] = _Request(now, self._send(victim, order))
+        answered, _ = wait([request.is_granted], max(0, request.sent_at + _PATIENCE_S - now))
+        return bool(answered) and request.is_granted.result()
+
+    def _send(self, victim: Victim, order: EvictionOrder) -> Future[bool]:
+        is_granted = Future[bool]()
+
+        def send() -> None:
+            try:
+                is_granted.set_result(self._evict(victim, order))
+            except Exception as error:
+                is_granted.set_exception(error)
+
+        # An executor's thread would keep the agent from exiting until the answer has come.
+        threading.Thread(target=send, name="eviction", daemon=True).start()
+        return is_granted
 
     def _report_limit(self) -> None:
         self._audit.count("eviction", "deferred")
@@ -69,24 +123,41 @@ class Evictor:
         }
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
         what = f"evict with {victim.grace_period_s} s of grace"
+        sent_at = time.monotonic()
         try:
             evicted = self._audit.change(
                 "eviction", str(pod), what, order.reason, lambda: self._api.create(path, eviction)
             )
         except ApiError as error:
-            # Gone, or replaced by another pod of the same name.
-            if error.status == 404 or (error.status == 409 and "UID" in str(error)):
+            if _is_gone(error):
                 return True
-            overloaded = error.status == 429 and "DisruptionBudget" not in error.causes
-            if overloaded or error.status in (None, 401, 502, 503, 504):
+            now, is_first = time.monotonic(), pod.uid not in self._refusals
+            with self._lock:
+                self._refusals[pod.uid] = _Refusal(now, now - sent_at)
+            if _is_server_trouble(error):
                 raise
-            if pod.uid not in self._refused_at:
+            if is_first:
                 log.warning("%s: the eviction was refused: %s", pod, error)
-            self._refused_at[pod.uid] = time.monotonic()
             return False
         if evicted:
             if not order.is_emergency:
                 self._allowance.take()
-            self._evicted[pod.uid] = time.monotonic(), victim.grace_period_s
+            with self._lock:
+                self._evicted[pod.uid] = time.monotonic(), victim.grace_period_s
             self._events.record(pod, "Evicted", order.message, warning=True)
         return True
+
+
+def _is_gone(error: ApiError) -> bool:
+    """Whether the pod was deleted, or replaced by another of the same name."""
+    is_missing = error.status == 404 or (error.status == 409 and "UID" in str(error))
+    return is_missing and not _DENIED.search(str(error))
+
+
+def _is_server_trouble(error: ApiError) -> bool:
+    """Whether the answer would be the same for any pod."""
+    if _DENIED.search(str(error)) or "DisruptionBudget" in error.causes:
+        return False
+    # A server that sheds load always says when to come back.
+    is_overloaded = error.status == 429 and error.retry_after_s > 0
+    return is_overloaded or error.status in (None, 401, 502, 503, 504)

@@ -11,11 +11,13 @@ from agent.apply.api_writer import ApiWriter
 from agent.apply.audit import Audit
 from agent.apply.evictor import Evictor
 from agent.metrics import Metrics
-from agent.policy.plan import EvictionOrder, Victim
+from agent.policy.node import Stored
+from agent.policy.plan import EvictionOrder, NodeGoal, Victim
 from kube.client import ApiError
 from kube.objects import Reference
-from tests.unit.builders import FakeClockNode
+from tests.unit.builders import FakeClockNode, node
 
+DENIED = 'admission webhook "guard.example.com" denied the request: not now'
 BUDGET = ApiError("budget", 429, causes=frozenset({"DisruptionBudget"}))
 
 
@@ -52,6 +54,10 @@ def order(needed):
         (None, ["a", "b"]),
         (BUDGET, ["b", "c"]),
         (ApiError("more than one PodDisruptionBudget", 500), ["b", "c"]),
+        (ApiError(DENIED, 429), ["b", "c"]),
+        (ApiError(DENIED, 429, retry_after_s=5), ["b", "c"]),
+        (ApiError(DENIED, 404), ["b", "c"]),
+        (ApiError(DENIED, 503), ["b", "c"]),
         (ApiError("not found", 404), ["b"]),
         (ApiError("Precondition failed: UID in precondition", 409), ["b"]),
     ],
@@ -87,6 +93,66 @@ def test_a_node_that_cannot_be_tainted_does_not_hold_up_evictions(status):
     writer.thread.start()
     writer.submit(replace(FakeClockNode().run(1).node, tainted=True), (order(1),), may_evict=True)
     assert api.evicted.wait(30)
+
+
+class StuckApi(ScriptedApi):
+    """It answers neither a Node patch nor the eviction of pod `a` until the test is over."""
+
+    def __init__(self):
+        super().__init__()
+        self.over, self.is_stuck, self.granted = (threading.Event() for _ in range(3))
+
+    def merge_patch(self, path, body):
+        self.is_stuck.set()
+        self.over.wait()
+        raise ApiError("no answer")
+
+    def create(self, path, body):
+        self.evictions.append(body["metadata"]["name"])
+        if body["metadata"]["name"] == "a":
+            self.is_stuck.set()
+            self.over.wait()
+            raise BUDGET
+        self.granted.set()
+
+
+@pytest.fixture
+def stuck():
+    api = StuckApi()
+    yield api
+    api.over.set()
+
+
+@pytest.mark.parametrize("needs_patch", [True, False], ids=["a patch", "an ordinary eviction"])
+def test_an_emergency_does_not_wait_for_an_answer_to_something_else(stuck, needs_patch):
+    nodes = SimpleNamespace(items=lambda: (), absorb=None)
+    writer = ApiWriter(stuck, Audit(Metrics("n"), dry_run=False), stuck.evictor(), nodes)
+    writer.thread.start()
+    goal = NodeGoal(node(), False, Stored(), needs_patch, "reason", {})
+    writer.submit(goal, (order(1),), may_evict=True)
+    assert stuck.is_stuck.wait(30)
+    assert stuck.evictions == ([] if needs_patch else ["a"])
+    writer.submit(goal, (replace(order(1), is_emergency=True),), may_evict=True)
+    assert stuck.granted.wait(30)
+    assert stuck.evictions[-1] == "b"
+
+
+def test_emergency_orders_do_not_ask_again_about_a_pod_whose_answer_is_pending(stuck):
+    evictor = stuck.evictor()
+    for needed in (100, 200):
+        evictor.carry_out(replace(order(needed), is_emergency=True), lambda: True)
+    assert sorted(stuck.evictions) == ["a", "b", "c"]
+
+
+def test_a_pod_whose_eviction_timed_out_has_its_next_turn_last(monkeypatch):
+    api = ScriptedApi({"a": ApiError("timeout", 504)})
+    clock = SimpleNamespace(monotonic=lambda: 10.0 * len(api.evictions))
+    monkeypatch.setattr("agent.apply.evictor.time", clock)
+    evictor = api.evictor()
+    with pytest.raises(ApiError):
+        evictor.carry_out(order(100), lambda: True)
+    evictor.carry_out(order(100), lambda: True)
+    assert api.events == ["b"]
 
 
 def test_an_eviction_is_policy_v1_and_needs_no_discovery():
