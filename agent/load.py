@@ -7,7 +7,7 @@ import msgspec
 
 from agent.config.sections import RESOURCES, Config
 from agent.insight import Insight
-from agent.policy import peak
+from agent.policy import headroom, peak
 from agent.policy.mode import Mode
 from agent.policy.options import CPU, MEMORY, Feature, active_features
 from agent.policy.pressure import watermarks
@@ -113,6 +113,10 @@ def _room(
     if resource == CPU and Feature.CPU_THROTTLE in active:
         # Throttled batch work fills the node, and only online use gets it evicted.
         room = max(room, min(0, for_batch))
-    if node.tainted or (state.pressure and state.pressure.causes):
+    pressed = state.pressure
+    is_making_room = resource == MEMORY and bool(state.shortage.room_reason)
+    if node.tainted or (pressed and pressed.tainted) or is_making_room:
         return min(room, -max(1, allocatable // 100))
+    if pressed and resource in pressed.causes:
+        return min(room, headroom.cap(pressed, resource) - (total - online))
     return room

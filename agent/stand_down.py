@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from agent.config.switches import colocation_on
 from agent.ledger import PodEntries
-from agent.policy import limits, oversubscription, release, shortage
+from agent.policy import kept_limits, limits, oversubscription, release, shortage
 from agent.policy.memo import remember_last
 from agent.policy.node import MANAGED_LABEL, Stored
 from agent.policy.plan import NodeGoal, Plan, PodPlan, Setting
@@ -28,7 +28,7 @@ _LOW_PRIORITY = DISK_CAPS | {
 
 def plan(snapshot: Snapshot, recorded: Mapping[str, PodEntries], reason: str) -> Plan:
     """Changes nothing on a node where no agent has changed anything."""
-    node = snapshot.node
+    snapshot, node = kept_limits.applied(snapshot), snapshot.node
     names, is_opted_in = release.batch_resources(node), colocation_on(node.labels)
     is_needed = is_opted_in or bool(names) or snapshot.has_local_changes
     goal = NodeGoal(

@@ -9,6 +9,12 @@ class _Fields(msgspec.Struct, rename="camel", frozen=True):
     pass
 
 
+class Owner(_Fields, frozen=True):
+    kind: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
 class Metadata(_Fields, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -19,6 +25,7 @@ class Metadata(_Fields, frozen=True):
     deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
 
 
 class Object(_Fields, frozen=True):
@@ -37,6 +44,13 @@ class Container(_Fields, frozen=True):
     restart_policy_rules: list[Any] = []
 
 
+class Toleration(_Fields, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
 class PodSpec(_Fields, frozen=True):
     containers: list[Container] = []
     init_containers: list[Container] = []
@@ -47,6 +61,7 @@ class PodSpec(_Fields, frozen=True):
     restart_policy: str = "Always"
     host_network: bool = False
     termination_grace_period_seconds: int = 30
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class Termination(_Fields, frozen=True):
@@ -94,6 +109,7 @@ class PodStatus(_Fields, frozen=True):
     init_container_statuses: list[ContainerStatus] = []
     pod_ips: list[PodIP] = msgspec.field(default_factory=list, name="podIPs")
     resize: str = ""
+    start_time: str | None = None
 
 
 class Pod(Object, frozen=True):

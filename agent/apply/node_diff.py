@@ -1,10 +1,13 @@
 """The merge patches that take the Node from what it has to what it should have."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from agent.policy.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, is_our_taint
-from agent.policy.plan import NodeGoal
+import msgspec
+
+from agent.policy.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, NodeView, is_our_taint
+from agent.policy.plan import NodeGoal, Offer
 
 
 @dataclass(frozen=True)
@@ -16,8 +19,34 @@ class Patch:
 
 
 def patches(goal: NodeGoal) -> list[Patch]:
-    """Metadata goes first: it records that the resources are ours before they are published."""
-    return [patch for patch in (_metadata_patch(goal), _status_patch(goal)) if patch]
+    """In an order that is safe to see, or to break off, after any one of them.
+
+    A name is recorded as ours before it is published. An offer falls before the taint comes or
+    goes, and rises only after the taint has gone.
+    """
+    node = goal.based_on
+    changed = {
+        name: offer
+        for name, offer in goal.offers.items()
+        if node.capacity.get(name) != offer.value or node.allocatable.get(name) != offer.value
+    }
+    early = {
+        name: offer
+        for name, offer in changed.items()
+        if goal.tainted != node.tainted and (goal.tainted or _falls(node, name, offer))
+    }
+    record = None
+    if not early.keys() <= set(node.stored.published):
+        names = tuple(sorted({*node.stored.published, *goal.stored.published}))
+        stored = msgspec.structs.replace(node.stored, published=names)
+        record = _metadata_patch(replace(goal, tainted=node.tainted, stored=stored))
+    late = {name: offer for name, offer in changed.items() if name not in early}
+    steps = (record, _status_patch(node, early), _metadata_patch(goal), _status_patch(node, late))
+    return [patch for patch in steps if patch]
+
+
+def _falls(node: NodeView, name: str, offer: Offer) -> bool:
+    return (offer.value or 0) < max(node.capacity.get(name, 0), node.allocatable.get(name, 0))
 
 
 def _metadata_patch(goal: NodeGoal) -> Patch | None:
@@ -46,13 +75,7 @@ def _metadata_patch(goal: NodeGoal) -> Patch | None:
     return Patch("", body, "; ".join(changes), why) if changes else None
 
 
-def _status_patch(goal: NodeGoal) -> Patch | None:
-    node = goal.based_on
-    changed = {
-        name: offer
-        for name, offer in goal.offers.items()
-        if node.capacity.get(name) != offer.value or node.allocatable.get(name) != offer.value
-    }
+def _status_patch(node: NodeView, changed: Mapping[str, Offer]) -> Patch | None:
     if not changed:
         return None
     # kubelet derives allocatable from capacity, but only on its next update, so both are written.

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Set
 from dataclasses import replace
 
+import msgspec
+
 from agent.config.sections import Config
 from agent.config.switches import colocation_on
 from agent.policy import (
@@ -10,10 +12,11 @@ from agent.policy import (
     cgroup_plan,
     emergency,
     eviction,
+    floor,
     harvest,
+    kept_limits,
     network,
     oversubscription,
-    pressure,
     shortage,
     throttle,
 )
@@ -26,13 +29,18 @@ from agent.policy.snapshot import Snapshot
 from agent.policy.state import State
 from agent.policy.throttle import ThrottleState
 
-_EMERGENCY_ORDER_INTERVAL_S = 1
+_EMERGENCY_ORDER_INTERVAL_S = 0.2
 
 
 def decide(
     snapshot: Snapshot, config: Config, options: Options, state: State
 ) -> tuple[Plan, State]:
     active = active_features(options, config, snapshot.node.labels)
+    limited = kept_limits.holders(snapshot, state.limited_uids)
+    handover = floor.advance(state.handover, snapshot)
+    if limited != state.limited_uids or handover is not state.handover:
+        state = replace(state, limited_uids=limited, handover=handover)
+    snapshot = kept_limits.applied(snapshot, limited)
     state = _hold_batch_back(snapshot, config, active, state)
     state, orders = _relieve_pressure(snapshot, config, options, active, state)
     state, offers = _offer(snapshot, config, options, active, state)
@@ -61,6 +69,7 @@ def decide(
 def parting_plan(snapshot: Snapshot, config: Config, options: Options, last: Plan) -> Plan:
     """Keeps the limits, and lets go of the throttles and clamps that need a running agent."""
     active = active_features(options, config, snapshot.node.labels)
+    snapshot = kept_limits.applied(snapshot)
     return replace(last, cgroups=cgroup_plan.pod_plans(snapshot, config, active, State()))
 
 
@@ -87,22 +96,28 @@ def _relieve_pressure(
 ) -> tuple[State, list[EvictionOrder]]:
     if Feature.EVICTION not in active:
         return replace(state, pressure=None), []
+    short, last_at = state.shortage, state.emergency_order_at
     after, orders = harvest.relieve(
-        state.pressure, state.offer, snapshot, config, options, Feature.CPU_THROTTLE in active
+        state.pressure,
+        state.offer,
+        snapshot,
+        config,
+        options,
+        is_throttling=Feature.CPU_THROTTLE in active,
+        is_short=short.since is not None or bool(short.room_reason),
     )
-    last_at = state.emergency_order_at
-    if state.shortage.since is not None and any(
-        p.evictable and snapshot.is_live(p) for p in snapshot.pods
+    if short.since is None:
+        last_at = None
+    elif (
+        short.is_settling
+        or last_at is None
+        or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
     ):
-        after = pressure.tainted_for_memory(after, state.shortage.reason)
-    if state.shortage.since is not None and (
-        last_at is None or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
-    ):
-        if urgent := emergency.order(snapshot, config, state.shortage, after):
-            orders.insert(0, urgent)
-        last_at = snapshot.now
-    state = replace(state, pressure=after, emergency_order_at=last_at)
-    return state, orders
+        urgent = emergency.order(snapshot, config, short, after)
+        urgent = urgent and eviction.useful_first(urgent, snapshot, after)
+        after = harvest.relieve_shortage(after, short, urgent, snapshot, options)
+        orders, last_at = [urgent, *orders] if urgent else orders, snapshot.now
+    return replace(state, pressure=after, emergency_order_at=last_at), orders
 
 
 def _offer(
@@ -116,7 +131,9 @@ def _offer(
     if Feature.OVERSUBSCRIPTION not in active:
         return replace(state, offer=OfferState(peak=state.offer.peak)), offers
     offer = oversubscription.advance(state.offer, snapshot, config, options)
-    offers |= harvest.offers(offer, state.pressure, snapshot, config, options)
+    offers |= harvest.offers(
+        offer, state.pressure, snapshot, config, options, state.handover, state.shortage.room_reason
+    )
     return replace(state, offer=offer, withdrawn_at=None), offers
 
 
@@ -142,17 +159,18 @@ def _node_goal(
     published = set(offers)
     if Feature.OVERSUBSCRIPTION in active:
         published.update(options.batch_names.values())
-    if state.pressure:
-        causes, tainted, reason = (
-            state.pressure.causes,
-            state.pressure.tainted,
-            state.pressure.reason,
-        )
+    if pressed := state.pressure:
+        causes, aftermath = tuple(sorted(pressed.causes)), pressed.aftermath
+        tainted, reason = pressed.tainted, pressed.reason
     else:
         ours = Feature.EVICTION in options.supported or bool(node.stored.pressure)
         reason = harvest.PAUSED if config.mode.pause else "eviction is switched off"
-        causes, tainted = frozenset(), node.tainted and not ours
-    stored = Stored(published=tuple(sorted(published)), pressure=tuple(sorted(causes)))
+        causes, aftermath, tainted = (), None, node.tainted and not ours
+        if config.mode.pause and Feature.OVERSUBSCRIPTION in active:
+            # A pause ends the hold but not the cap, or the victims would be back when it is over.
+            causes, left = node.stored.pressure, node.stored.aftermath
+            aftermath = left and msgspec.structs.replace(left, held_from_s=None)
+    stored = Stored(tuple(sorted(published)), causes, aftermath)
     managed = (
         colocation_on(node.labels)
         or stored.encode() is not None

@@ -3,30 +3,50 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
 from agent.config.sections import RESOURCES
 from kube.objects import Node, Reference
+from kube.quantity import INT64_MAX
 from kube.requests import declared
 
 TAINT_KEY = "volcano.sh/offline-job-evicting"
 MANAGED_LABEL = "pumice.io/managed"
 STATE_ANNOTATION = "pumice.io/state"
-_STATE_VERSION = 1
+# Version 2 only adds `aftermath`, which a reader of version 1 skips.
+_PLAIN_VERSION, _AFTERMATH_VERSION = 1, 2
 _RELEASE = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
+
+
+_Amount = Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)]
+_Percent = Annotated[int, msgspec.Meta(ge=1, le=100)]
+
+
+class Aftermath(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """What is known of the last evictions. `PressureState` explains the fields."""
+
+    held_from_s: _Amount | None = None  # On the machine's monotonic clock.
+    unmetered: tuple[str, ...] = ()
+    evicted: dict[str, _Amount] = {}
+    requested_percent: dict[str, _Percent] = {}
 
 
 class Stored(msgspec.Struct, frozen=True):
     """The state annotation: what an agent needs to know of its predecessor's writes to the Node."""
 
-    version: int = _STATE_VERSION
     published: tuple[str, ...] = ()  # Names of the batch resources that are ours to remove.
     pressure: tuple[str, ...] = ()  # The resources that caused the taint.
+    aftermath: Aftermath | None = None
 
     def encode(self) -> str | None:
-        return msgspec.json.encode(self).decode() if self.published or self.pressure else None
+        if not (self.published or self.pressure):
+            return None
+        fields = {"version": _PLAIN_VERSION, "published": self.published, "pressure": self.pressure}
+        if self.aftermath:
+            fields |= {"version": _AFTERMATH_VERSION, "aftermath": self.aftermath}
+        return msgspec.json.encode(fields).decode()
 
     @classmethod
     def decode(cls, text: str | None) -> Self:
@@ -39,6 +59,7 @@ class Stored(msgspec.Struct, frozen=True):
         return cls(
             published=tuple(name for name in stored.published if "/" in name),
             pressure=tuple(name for name in stored.pressure if name in RESOURCES),
+            aftermath=stored.aftermath,
         )
 
 

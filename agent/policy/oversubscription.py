@@ -6,8 +6,8 @@ from operator import lshift
 
 from msgspec import Struct, field
 
-from agent.config.sections import RESOURCES, Config, Oversubscription
-from agent.policy import peak, wording
+from agent.config.sections import Config, Oversubscription
+from agent.policy import floor, peak, wording
 from agent.policy.options import CPU, Options, Policy, policy_of
 from agent.policy.peak import Forecast, PeakState
 from agent.policy.plan import Offer
@@ -81,37 +81,31 @@ def weighted_mean(samples: tuple[int, ...]) -> int:
     return sum(map(lshift, samples, count())) // ((1 << len(samples)) - 1)
 
 
-def offers(
-    state: OfferState,
-    snapshot: Snapshot,
-    config: Oversubscription,
-    options: Options,
-    held_back: str | None,
-) -> dict[str, Offer]:
-    """`held_back` is a reason to offer nothing beyond the floor."""
-    result = {}
-    for resource in RESOURCES:
-        name = options.batch_names[resource]
-        if held_back:
-            value, reason = 0, held_back
-        elif resource not in config.resources:
-            value, reason = 0, f"{resource} is not among the oversubscription types"
-        elif resource in state.held:
-            value = state.held[resource]
-            reason = f"{options.ratio_percent}% of the {resource} that was idle lately"
-            if forecast := state.forecasts.get(resource):
-                reason = forecast.explain(resource)
-        elif name in snapshot.node.capacity:
-            value, reason = snapshot.node.capacity[name], "use is not measured yet"
-        elif requested(snapshot, name):
-            value, reason = 0, "use is not measured yet"
-        else:
-            continue
-        if (floor := requested(snapshot, name)) > value:
-            lower = wording.amount(resource, value)
-            reason = f"live pods request that much, or it would be {lower} ({reason})"
-        result[name] = Offer(max(value, floor), reason)
-    return result
+def proposal(
+    state: OfferState, snapshot: Snapshot, config: Oversubscription, options: Options, resource: str
+) -> Offer | None:
+    """What the policy would offer. None while there is nothing to say, not even zero."""
+    name = options.batch_names[resource]
+    published = snapshot.node.capacity.get(name)
+    if resource not in config.resources:
+        return Offer(0, f"{resource} is not among the oversubscription types")
+    if (value := state.held.get(resource)) is None:
+        is_sold = published is not None or requested(snapshot, name)
+        return Offer(published or 0, "use is not measured yet") if is_sold else None
+    is_measured = snapshot.usage is not None and resource in snapshot.usage.node
+    if not is_measured and published is not None and published < value:
+        return Offer(published, "use cannot be measured")
+    if forecast := state.forecasts.get(resource):
+        return Offer(value, forecast.explain(resource))
+    return Offer(value, f"{options.ratio_percent}% of the {resource} that was idle lately")
+
+
+def held_up(offer: Offer, resource: str, least: int) -> Offer:
+    """The offer, or the floor `least` if that is more."""
+    if least <= (offer.value or 0):
+        return offer
+    lower = wording.amount(resource, offer.value or 0)
+    return Offer(least, f"live pods request that much, or it would be {lower} ({offer.reason})")
 
 
 def withdrawal(snapshot: Snapshot, name: str) -> Offer:
@@ -123,7 +117,7 @@ def withdrawal(snapshot: Snapshot, name: str) -> Offer:
 
 def requested(snapshot: Snapshot, name: str) -> int:
     """The floor: with less than this published, a restarting kubelet kills pods."""
-    return min(snapshot.roster.requested.get(name, 0), INT64_MAX)
+    return floor.of(snapshot, name)
 
 
 def _has_moved(held: int, fresh: int, dead_band_percent: int) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from agent.config.sections import Config
-from agent.policy import cgroup_plan, limits, oversubscription
+from agent.policy import cgroup_plan, kept_limits, limits, oversubscription
 from agent.policy.node import MANAGED_LABEL, NodeView, Stored
 from agent.policy.options import Feature, Options
 from agent.policy.plan import NodeGoal, Plan, PodPlan
@@ -14,7 +14,7 @@ from agent.policy.workload import Workload
 
 def plan(snapshot: Snapshot, options: Options, stays: bool) -> Plan:
     """An agent that `stays` until the last batch pod has gone holds them to their limits."""
-    node = snapshot.node
+    snapshot, node = kept_limits.applied(snapshot), snapshot.node
     names = batch_resources(node, options.batch_names.values())
     offers = {name: oversubscription.withdrawal(snapshot, name) for name in names}
     managed = bool(names) or (snapshot.has_local_changes and MANAGED_LABEL in node.labels)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from agent.policy.floor import Handover
 from agent.policy.oversubscription import OfferState
 from agent.policy.plan import PodPlan
 from agent.policy.pressure import PressureState
@@ -18,6 +19,8 @@ class State:
     shortage: ShortageState = field(default_factory=ShortageState)
     pod_plans: Mapping[str, PodPlan] = field(default_factory=dict)
     pod_plan_inputs: object = None  # All that they were made from.
+    handover: Handover = field(default_factory=Handover)
+    limited_uids: frozenset[str] = frozenset()  # Of LC and HLS pods that keep their batch limits.
     withdrawn_at: float | None = None
     emergency_order_at: float | None = None
     shortage_just_ended: bool = False
@@ -25,5 +28,8 @@ class State:
     @property
     def may_evict(self) -> bool:
         """Whether the cause of the last evictions still stands."""
-        pressured = bool(self.pressure and self.pressure.tainted) and not self.shortage_just_ended
-        return pressured or self.withdrawn_at is not None
+        if self.withdrawn_at is not None:
+            return True
+        if self.pressure is None or self.shortage_just_ended:
+            return False
+        return self.shortage.since is not None or any(self.pressure.hits.values())

@@ -9,9 +9,10 @@ from agent.config.errors import quoted
 from agent.config.switches import parse_bool
 from agent.policy.declared import Declared, declared_limits, quantity_problems
 from agent.policy.memory_spec import MemorySpec, memory_spec
+from agent.policy.node import TAINT_KEY
 from agent.policy.options import CPU, DEFAULT_BATCH_NAMES
 from cgroups.model import TIERS_UID
-from kube.objects import Container, Metadata, Pod, Reference
+from kube.objects import Container, Metadata, Owner, Pod, Reference, Toleration
 from kube.requests import declared, effective_request, is_sidecar
 
 LEVEL_ANNOTATION = "volcano.sh/qos-level"
@@ -21,6 +22,7 @@ CLEANUP_ANNOTATION = "pumice.io/cleanup"
 _BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
 _LEVELS = {"LC": 2, "HLS": 2, "LS": 1, "BE": -1}
 _CRITICAL_PRIORITY = 2_000_000_000
+_PREEMPTED = ("DisruptionTarget", "True", "PreemptionByScheduler")
 _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
 _POSITIVE_INTEGER = re.compile(r"\+?0*[1-9][0-9]{0,18}")
 
@@ -34,6 +36,11 @@ class Workload:
     protected: bool  # Static or critical.
     priority: int
     grace_period_s: int
+    controller_uid: str  # Empty if nothing would replace the pod.
+    is_daemon: bool
+    tolerates_taint: bool
+    admitted: bool  # By kubelet, which may still reject a pod that is only bound.
+    preempted: bool  # By the scheduler.
     terminating: bool
     finished: bool  # No container will start again.
     gone_for_scheduler: bool  # Succeeded or Failed.
@@ -45,6 +52,7 @@ class Workload:
     has_whole_cores: bool
     memory: MemorySpec
     limits: Declared | None
+    waived_limits: Declared | None  # Those that an LC or HLS pod would have at a lower level.
     wants_burst: bool
     burst_time_us: int | None
     resizing: bool
@@ -80,6 +88,8 @@ class Workload:
         has_hash = static and _STATIC_POD_HASH.fullmatch(config_hash)
         terminal = pod.status.phase in ("Succeeded", "Failed")
         burst_time = annotations.get(BURST_TIME_ANNOTATION, "")
+        controller = next((each for each in metadata.owner_references if each.controller), Owner())
+        limits = declared_limits(pod, batch_names, is_online=level >= 0)
         return cls(
             reference=Reference("Pod", metadata.name, metadata.namespace, metadata.uid),
             cgroup_uid=config_hash if has_hash else metadata.uid,
@@ -91,6 +101,13 @@ class Workload:
                 pod.spec.termination_grace_period_seconds
                 if metadata.deletion_grace_period_seconds is None
                 else metadata.deletion_grace_period_seconds
+            ),
+            controller_uid=controller.uid,
+            is_daemon=controller.kind == "DaemonSet",
+            tolerates_taint=any(map(_tolerates_taint, pod.spec.tolerations)),
+            admitted=_is_admitted(pod),
+            preempted=any(
+                (c.type, c.status, c.reason) == _PREEMPTED for c in pod.status.conditions
             ),
             terminating=metadata.deletion_timestamp is not None,
             finished=terminal or _has_finished(pod),
@@ -106,7 +123,8 @@ class Workload:
             wants_exclusive_cores=annotations.get(LEVEL_ANNOTATION) == "LC",
             has_whole_cores=_has_whole_cores(pod),
             memory=memory_spec(pod, batch_names, prefers_batch=level <= 1),
-            limits=declared_limits(pod, batch_names, is_online=level >= 0) if level <= 1 else None,
+            limits=limits if level <= 1 else None,
+            waived_limits=limits if level > 1 else None,
             wants_burst=parse_bool(annotations.get(BURST_ANNOTATION, "")) is True,
             burst_time_us=int(burst_time[-19:]) if _is_positive(burst_time) else None,
             resizing=_is_resizing(pod),
@@ -124,6 +142,17 @@ def with_placeholders(pods: tuple[Workload, ...], cgroup_uids: Set[str]) -> tupl
     unclaimed = sorted(cgroup_uids - {TIERS_UID, *(pod.cgroup_uid for pod in pods)})
     extra = (Workload.of(Pod(Metadata(uid, uid=uid)), DEFAULT_BATCH_NAMES) for uid in unclaimed)
     return (*pods, *extra)
+
+
+def _tolerates_taint(toleration: Toleration) -> bool:
+    matches = toleration.operator == "Exists" or not toleration.value
+    return matches and toleration.key in ("", TAINT_KEY) and toleration.effect in ("", "NoSchedule")
+
+
+def _is_admitted(pod: Pod) -> bool:
+    """kubelet's first report on a pod either starts it or fails it."""
+    status = pod.status
+    return status.phase == "Running" or bool(status.start_time or status.container_statuses)
 
 
 def _has_whole_cores(pod: Pod) -> bool:
@@ -159,9 +188,18 @@ def _prefixed_requests(pod: Pod) -> dict[str, int]:
 
 
 def _restart_policy(pod: Pod, container: Container) -> str:
-    if container.restart_policy_rules:
+    if container.restart_policy_rules or _may_restart_whole(pod):
         return "Always"
     return container.restart_policy or pod.spec.restart_policy
+
+
+def _may_restart_whole(pod: Pod) -> bool:
+    """Whether one container's exit can start the others again, also those that have ended."""
+    return any(
+        isinstance(rule, dict) and rule.get("action") == "RestartAllContainers"
+        for container in (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers)
+        for rule in container.restart_policy_rules
+    )
 
 
 def _has_exited_for_good(pod: Pod, container: Container) -> bool:

@@ -7,7 +7,7 @@ from itertools import count
 from agent.policy.options import CPU, MEMORY, Options
 from agent.policy.snapshot import Amounts
 from agent.policy.workload import LEVEL_ANNOTATION, Workload
-from kube.objects import Container, Metadata, Pod, PodSpec, Reference, Resources
+from kube.objects import Container, Metadata, Pod, PodSpec, PodStatus, Reference, Resources
 
 
 class Jobs:
@@ -17,7 +17,7 @@ class Jobs:
         quantities = {name: str(amount) for name, amount in self.requests.items()}
         spec = PodSpec([Container("job", Resources(quantities, quantities))])
         metadata = Metadata(annotations={LEVEL_ANNOTATION: "BE"})
-        self._template = Workload.of(Pod(metadata, spec), options.batch_names)
+        self._template = Workload.of(Pod(metadata, spec, PodStatus("Running")), options.batch_names)
         self._numbers = count()
         self._allocatable: Amounts = {}
         self._room = 0

@@ -171,7 +171,8 @@ class _Node:
     def _publish(self, config: Config, snapshot: Snapshot, sample: bool = False) -> None:
         if sample:
             self._offer = oversubscription.advance(self._offer, snapshot, config, self._options)
-        inputs = (self._offer.held, len(snapshot.pods), self._pressure.held_back, config)
+        pressed = self._pressure.tainted, self._pressure.causes, self._pressure.fits
+        inputs = (self._offer.held, len(snapshot.pods), pressed, config)
         if inputs == self._published_from:
             return
         self._published_from = inputs

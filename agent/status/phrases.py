@@ -69,11 +69,11 @@ def taint(state: Taint, is_dry: bool) -> Iterator[str]:
     elif state.present and not state.wanted:
         head = "tainted, but not wanted"
     elif state.causes and not state.present:
-        head = "lifted, but nothing is offered"
+        head = f"none, but the offer of {' and '.join(state.causes)} is capped"
     yield f"{head}: {state.reason}"
     if state.stays_while:
         yield f"stays while {state.stays_while}"
-    first = "lifts" if state.wanted else "offers resume"
+    first = "lifts" if state.wanted else "the cap goes"
     for index, way in enumerate(state.lifts_when):
         yield f"{'or' if index else first} when {way}"
 

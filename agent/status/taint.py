@@ -27,12 +27,12 @@ def explain(insight: Insight, config: Config, percents: Mapping[str, int]) -> Ta
 
     causes = tuple(sorted(state.causes))
     ways = [" and ".join(_under_low(config, r, percents) for r in causes)]
-    hold_s, left_s = config.evicting.taint_hold_s, None
-    if state.tainted and state.no_batch_since is None:
-        ways.append(f"no BE pod has been here for {hold_s} s (some still are)")
-    elif state.tainted and state.no_batch_since is not None:
-        left_s = max(0, math.ceil(state.no_batch_since + hold_s - snapshot.now))
-        ways.append(f"no BE pod comes for another {left_s} s")
+    left_s = None
+    if state.tainted and state.held_from is not None:
+        left_s = max(0, math.ceil(state.held_from + config.evicting.taint_hold_s - snapshot.now))
+        ways.append(f"no pod is evicted for another {left_s} s")
+    if not state.tainted and state.evicted:
+        ways[0] += ", and the evicted pods would fit under the high watermark"
     if _is_left_to_the_offer(insight, config, state):
         ways.append(
             "a later check calls for no eviction, and the published offer admits no more "
@@ -41,9 +41,9 @@ def explain(insight: Insight, config: Config, percents: Mapping[str, int]) -> Ta
     return Taint(
         present,
         state.tainted,
-        state.held_back or state.reason,
+        state.reason,
         causes,
-        _shortage(insight, config),
+        _shortage(insight, config) if state.tainted else None,
         tuple(ways),
         left_s,
     )
@@ -69,4 +69,4 @@ def _shortage(insight: Insight, config: Config) -> str | None:
     if insight.state.shortage.since is None or not has_victims:
         return None
     enough = shortage.reserve_bytes(snapshot.node, config.memory_qos) * shortage.RELIEVED_FROM
-    return f"BE pods run and less than {wording.amount(MEMORY, enough)} of memory is available"
+    return f"BE pods are evicted and less than {wording.amount(MEMORY, enough)} is available"

@@ -7,7 +7,8 @@ from agent.apply.node_diff import patches
 from agent.insight import Insight
 from agent.metrics import Metrics
 from agent.policy.mode import Mode
-from agent.policy.snapshot import Snapshot, Usage
+from agent.policy.snapshot import Memory, Snapshot, Usage
+from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, TAINT, FakeClockNode, batch_pod, config, node, pod
 
 BUSY = 7200  # 90% of the node
@@ -115,30 +116,29 @@ def test_volcanos_taint_goes_when_both_resources_are_low():
     assert not n.view.tainted
 
 
-def test_a_failed_reading_neither_evicts_nor_lifts_the_taint():
-    n = pressured(taintHoldSeconds=1)
+def test_a_failed_reading_evicts_nothing_and_leaves_the_taint_to_the_hold():
+    n = pressured(taintHoldSeconds=20)
     n.run(1, cpu=BUSY)
-    n.run(10, cpu=None)
-    n.pods.clear()
-    n.run(10, cpu=None)
+    n.run(19, cpu=None)
     assert len(n.orders) == 1 and n.view.tainted
+    n.run(1, cpu=None)
+    assert (n.view.tainted, n.offer) == (False, 1000)
 
 
-def test_after_the_hold_a_zero_offer_replaces_the_taint():
-    n = pressured()
+def test_the_hold_counts_from_the_eviction_and_a_cap_then_replaces_the_taint():
+    n = pressured([batch_pod("first"), batch_pod("second")])
     n.run(1, cpu=BUSY)
-    n.run(700, cpu=4000)
-    assert n.view.tainted, "a BE pod is still here"
-    n.pods.clear()
+    n.run(5, cpu=4000)
+    del n.pods[0]
     n.run(600, cpu=4000)
-    assert n.view.tainted
+    assert (n.view.tainted, n.offer) == (True, 1000)
     n.run(1, cpu=4000)
-    assert (n.view.tainted, n.offer) == (False, 0)
+    assert (n.view.tainted, n.offer) == (False, 2000)
     n.restart_agent()
     n.run(5, cpu=4000)
-    assert (n.view.tainted, n.offer) == (False, 0)
-    n.run(1, cpu=1000)
-    assert n.offer > 0
+    assert (n.view.tainted, n.offer) == (False, 2000)
+    n.run(30, cpu=1000)
+    assert n.offer > 3000
 
 
 def test_the_taint_goes_with_the_label():
@@ -155,7 +155,7 @@ def test_a_taint_patch_sends_other_taints_back_whole():
         {**TAINT, "effect": "NoExecute"},
     ]
     goal = FakeClockNode(node(taints=others)).run(1).node
-    assert patches(replace(goal, tainted=True))[0].body["spec"] == {"taints": [*others, TAINT]}
+    assert patches(replace(goal, tainted=True))[-1].body["spec"] == {"taints": [*others, TAINT]}
 
 
 def test_annotations_copied_from_a_static_pod_protect_nothing():
@@ -197,3 +197,63 @@ def test_metrics_show_why_a_load_under_the_watermark_evicts_nothing():
     assert shown_after(120, cpu=6000) == (0.75, 0.8, 0)
     assert shown_after(30, cpu=BUSY) == (0.9, 0.8, 3)
     assert not n.orders
+
+
+def test_when_online_use_alone_is_over_the_watermark_every_pod_goes_for_that_reason():
+    n = pressured([batch_pod(name) for name in "abcd"])
+    (order,) = n.run(1, cpu=BUSY, pods={name: {"cpu": 17} for name in "abcd"}).evictions
+    assert names(order) == list("abcd") and order.needed > 4 * 17
+    assert order.reason.endswith("online use alone is 89%, so BE pods should run elsewhere")
+
+
+def test_a_reason_never_says_that_more_must_go_than_the_victims_use():
+    (order,) = pressured().run(1, cpu=6500, pods={"p": {"cpu": 300}}).evictions
+    assert order.reason.endswith("300m must go to get closer to 75%")
+
+
+def test_idle_pods_are_passed_over_but_many_small_ones_add_up():
+    small = [f"small-{number:02}" for number in range(40)]
+    for each, expected in ((1, ["job"]), (40, [*small[1:], "job"])):
+        n = pressured([*map(batch_pod, small), batch_pod("job", priority=5)])
+        use = {name: {"cpu": each} for name in small} | {"job": {"cpu": 2000}}
+        (order,) = n.run(1, cpu=BUSY, pods=use).evictions
+        assert names(order) == expected
+
+
+def test_pods_that_free_next_to_nothing_bring_neither_an_eviction_nor_the_taint():
+    n = pressured()
+    n.run(5, cpu=6402, pods={"p": {"cpu": 5}})
+    assert not n.orders and not n.view.tainted
+
+
+def test_memory_that_the_kernel_can_drop_counts_for_the_offer_and_not_for_the_watermarks():
+    n = FakeClockNode(pods=[batch_pod("cache"), batch_pod("heap")])
+    n.config = config(evictingConfig=QUICK)
+
+    def evictions(droppable):
+        use = {"cache": {"memory": 4 * GIB}, "heap": {"memory": 2 * GIB}}
+        usage = Usage(n.now, {"memory": 14 * GIB}, use)
+        usage = replace(usage, droppable_bytes=droppable, pod_droppable_bytes={"cache": 3 * GIB})
+        return n.decide(Snapshot(n.now, n.view, tuple(n.pods), usage)).evictions
+
+    assert not any(evictions(5 * GIB) for _ in range(3))
+    assert n.view.capacity["kubernetes.io/batch-memory"] == 2 * GIB * 60 // 100
+    (order,) = evictions(4 * GIB)
+    assert [(v.reference.name, v.frees) for v in order.candidates] == [
+        ("heap", 2 * GIB),
+        ("cache", GIB),
+    ]
+    assert order.needed == 10 * GIB - 16 * GIB * 55 // 100
+
+
+def test_in_an_emergency_poor_victims_go_last_and_only_futile_ones_are_left_alone():
+    daemon = {
+        "metadata": {"ownerReferences": [{"kind": "DaemonSet", "uid": "d", "controller": True}]},
+        "tolerations": [{"operator": "Exists"}],
+    }
+    daemons = [pod(name, "BE", **daemon) for name in ("idle daemon", "large daemon")]
+    n = FakeClockNode(pods=[*daemons, batch_pod("idle"), batch_pod("job", priority=5)])
+    sizes = {"idle daemon": 2**20, "large daemon": GIB, "idle": 2**20, "job": GIB}
+    use = {name: MemoryUse(size, size, 0) for name, size in sizes.items()}
+    (order,) = n.run(1, short=Memory(GIB // 2, use)).evictions
+    assert names(order) == ["job", "large daemon", "idle"]

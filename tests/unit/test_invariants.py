@@ -177,7 +177,7 @@ def test_what_live_pods_request_is_never_undercut_or_removed(history, configured
 
 
 @for_any_history
-def test_a_failed_reading_evicts_nothing_lifts_no_taint_and_raises_no_offer(
+def test_a_failed_reading_evicts_nothing_ends_no_hold_early_and_raises_no_offer(
     history, configured, version
 ):
     for step, plan in ticks(history, configured, version):
@@ -185,7 +185,7 @@ def test_a_failed_reading_evicts_nothing_lifts_no_taint_and_raises_no_offer(
             continue
         before = plan.node.based_on
         assert not plan.evictions and not plan.reclaims
-        assert plan.node.tainted or not before.tainted
+        assert plan.node.tainted or not before.tainted or not configured.evicting.taint_hold_s
         for name, floor in ((BATCH_CPU, floor_of(step)), (BATCH_MEMORY, 0)):
             if offer := plan.node.offers.get(name):
                 assert offer.value <= max(before.capacity.get(name, 0), floor)

@@ -116,6 +116,15 @@ def test_the_highest_levels_get_no_batch_limits(level):
     assert planned(pod(level=level, containers=[cpu("a", 100)]), Knob.QUOTA) == {}
 
 
+@pytest.mark.parametrize("level", ["LC", "HLS"])
+def test_a_running_pod_cannot_shed_its_limits_by_a_higher_level(level):
+    n = FakeClockNode(pods=[pod(level=level, containers=[cpu("a", 100)])])
+    # First as an agent that has just started finds them, and then after systemd has reset them.
+    for quota in (10_000, UNLIMITED):
+        plan = n.run(1, cgroups={"p": groups(group(quota=quota), group("a", quota))})
+        assert plan.cgroups["p"].settings["a", Knob.QUOTA].value == 10_000
+
+
 def test_huge_quantities_are_bounded():
     workload = pod(containers=[container(limits={BATCH_CPU: "1e999999", BATCH_MEMORY: "9Ei"})])
     assert planned(workload, Knob.QUOTA)["main"] == 2**43 - 1

@@ -50,7 +50,6 @@ def test_a_pause_releases_everything_and_leaves_running_pods_alone():
     short = Memory(0, {"p": MemoryUse(GIB, GIB // 2, GIB // 2)})
     plan = n.run(2, cpu=1000, short=short)
     assert n.view.tainted and n.state.throttle.caps and n.state.shortage.clamps and plan.reclaims
-    assert n.offer > 1500
 
     n.config, n.orders = PAUSED, []
     plan = n.run(120, cpu=8000, memory=16 * GIB, short=short)

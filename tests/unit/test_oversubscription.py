@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from agent.apply.node_diff import patches
 from agent.policy.options import Feature, Options
 from agent.policy.oversubscription import weighted_mean
+from agent.policy.snapshot import Kernel
 from tests.unit.builders import (
     BATCH_CPU,
     BATCH_MEMORY,
@@ -20,6 +21,9 @@ from tests.unit.builders import (
     pod,
 )
 
+RESTARTS_ALL = container(
+    "watcher", restartPolicy="Always", restartPolicyRules=[{"action": "RestartAllContainers"}]
+)
 NEVER_EVICT = config(evictingConfig={"evictingCPUHighWatermark": 500})
 
 
@@ -95,7 +99,18 @@ def test_exclusive_cores_are_left_out_with_sidecars_and_overhead():
     ("fields", "gone", "floor"),
     [
         ({}, set(), 3000),
-        ({"status": {"phase": "Pending", "containerStatuses": []}}, set(), 3000),
+        ({"status": {"phase": "Pending", "containerStatuses": []}}, set(), 0),
+        ({"status": {"phase": "Pending", "containerStatuses": [], "startTime": "t"}}, set(), 3000),
+        ({"restartPolicy": "Never", "initContainers": [RESTARTS_ALL]}, {"main"}, 3000),
+        (
+            {
+                "restartPolicy": "Never",
+                "initContainers": [RESTARTS_ALL],
+                "status": {"containerStatuses": [exited()]},
+            },
+            set(),
+            3000,
+        ),
         ({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}, set(), 0),
         ({"status": {"phase": "Succeeded"}}, set(), 0),
         ({"restartPolicy": "Never"}, {"main"}, 0),
@@ -113,6 +128,23 @@ def test_the_floor_counts_the_pods_that_kubelet_would_run(fields, gone, floor):
     n = FakeClockNode(pods=[batch_pod(millicores=3000, **fields)], configuration=NEVER_EVICT)
     n.run(1, cpu=8000, exited_containers=frozenset(gone))
     assert n.offer == floor
+
+
+def test_a_bound_pod_holds_the_offer_up_only_if_kubelet_can_admit_it():
+    n = FakeClockNode()
+    n.run(1)
+    bound = {"phase": "Pending", "containerStatuses": []}
+    n.pods = [batch_pod("fits", 3000, status=bound), batch_pod("huge", 90_000, status=bound)]
+    n.config = config(modeConfig={"pause": True})
+    n.run(1)
+    assert n.offer == 3000
+
+
+def test_an_agent_that_can_write_no_limit_offers_nothing_beyond_the_floor():
+    n = FakeClockNode(pods=[batch_pod()])
+    offers = n.run(1, kernel=Kernel(is_writable=False)).node.offers
+    assert (n.offer, offers[BATCH_MEMORY].value) == (1000, 0)
+    assert "cannot write to cgroups" in offers[BATCH_MEMORY].reason
 
 
 def test_the_floor_falls_at_once_inside_the_dead_band():

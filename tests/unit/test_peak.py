@@ -175,7 +175,7 @@ def test_the_taint_waits_for_an_offer_that_has_seen_the_pressure():
         configuration=config(overSubscriptionConfig={"sampleInterval": 300}),
     )
     n.run(200, cpu=7000)
-    assert n.view.tainted and n.offer == CEILING - 1000
+    assert n.view.tainted and n.state.offer.held["cpu"] == CEILING - 1000
     n.run(50, cpu=7000)
     assert not n.view.tainted and n.offer == 0
 

@@ -87,7 +87,7 @@ def test_the_taint_lifts_when_the_report_said_it_would():
     assert fake.view.tainted
     fake.run(fake.config.evicting.monitor_interval_s + 1, cpu=4000)
     assert not fake.view.tainted
-    assert "offers resume when cpu use is at or under 30% (now 50%)" in words(report_of(fake, 4000))
+    assert "the cap goes when cpu use is at or under 30% (now 50%)" in words(report_of(fake, 4000))
 
 
 @pytest.mark.parametrize(("victim", "applies"), [(batch_pod(), True), (pod(level="BE"), False)])
