@@ -28,7 +28,7 @@ from agent.policy import release
 from agent.policy.decide import decide, parting_plan
 from agent.policy.harvest import PAUSED
 from agent.policy.interest import Interest, interest_of
-from agent.policy.mode import Mode, mode_of
+from agent.policy.mode import Mode, mode_in_force, mode_of
 from agent.policy.node import MANAGED_LABEL, NodeView
 from agent.policy.oversubscription import OfferState
 from agent.policy.plan import Notice, Plan
@@ -160,12 +160,18 @@ class Loop:
         elif self._mode is not Mode.ACTIVE:
             notices += self._stand_down(snapshot)
         (self._rehearsal if self._is_dry else self._live).announcer.announce(notices, now)
+        mode = mode_in_force(
+            self._mode,
+            is_cleaning_up=leaving,
+            is_configured=valid is not None,
+            has_node=not self._node_is_missing,
+        )
         self.insight = Insight(
             snapshot,
             options,
             valid and config,
             self._configuration.error,
-            self._mode,
+            mode,
             leaving,
             plan,
             self._state,

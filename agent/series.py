@@ -25,7 +25,7 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge(
         "pumice_mode",
-        "1 for the mode in force",
+        "1 for the mode in force; only an active agent evicts",
         ("mode",),
         {(mode.value,): mode is insight.mode for mode in Mode},
     )

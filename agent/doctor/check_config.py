@@ -1,12 +1,13 @@
 """Finds the configuration that an agent would run on, and holds it against measured use."""
 
 from collections.abc import Iterator, Set
+from typing import NamedTuple
 
 from agent.config.document import ConfigError, parse
-from agent.config.overrides import PAUSE_ANNOTATION, with_annotations
+from agent.config.overrides import with_annotations
 from agent.config.sections import RESOURCES, Config
 from agent.doctor.facts import Facts
-from agent.doctor.findings import EVERY_FEATURE, Finding, Verdict
+from agent.doctor.findings import Finding, Verdict
 from agent.observe.configuration import CONFIGMAP_KEY, CONFIGMAP_NAME
 from agent.policy.options import CPU, Feature, Policy, policy_of
 from agent.policy.pressure import watermarks
@@ -15,16 +16,23 @@ _HARVESTING = (Feature.OVERSUBSCRIPTION, Feature.EVICTION)
 _CORRECT = "Correct the ConfigMap; pumice config check FILE tests it"
 
 
-def in_force(facts: Facts) -> tuple[Config, list[Finding]]:
-    config, findings = _merged(facts)
+class InForce(NamedTuple):
+    config: Config  # With the node's annotations. The defaults stand in if none was ever valid.
+    is_valid: bool
+    findings: list[Finding]
+
+
+def in_force(facts: Facts) -> InForce:
+    valid, findings = _merged(facts)
+    config = valid or Config()
     if node := facts.cluster.node:
         config, problems = with_annotations(config, node.annotations)
         fix = "Correct or remove the annotation"
         findings += [Finding("annotations", Verdict.WARNING, text, fix) for text in problems]
-    return config, findings
+    return InForce(config, valid is not None, findings)
 
 
-def _merged(facts: Facts) -> tuple[Config, list[Finding]]:
+def _merged(facts: Facts) -> tuple[Config | None, list[Finding]]:
     cluster, name = facts.cluster, f"{facts.namespace}/{CONFIGMAP_NAME}"
     kept = _for_node(facts.state.last_good_config or "", facts)
     last_good = None if isinstance(kept, str) else kept[0]
@@ -45,7 +53,7 @@ def _merged(facts: Facts) -> tuple[Config, list[Finding]]:
         detail = f"{name} is invalid, so the agent keeps the last good one: {result}"
         return last_good, [Finding("config", Verdict.WARNING, detail, _CORRECT)]
     detail = f"{name} is invalid, so the agent only observes: {result}"
-    return Config(), [Finding("config", Verdict.FAILS, detail, _CORRECT, EVERY_FEATURE)]
+    return None, [Finding("config", Verdict.FAILS, detail, _CORRECT)]
 
 
 def _for_node(text: str, facts: Facts) -> tuple[Config, tuple[str, ...]] | str:
@@ -59,7 +67,6 @@ def _for_node(text: str, facts: Facts) -> tuple[Config, tuple[str, ...]] | str:
 
 def check(facts: Facts, config: Config, possible: Set[Feature]) -> Iterator[Finding]:
     """`possible` are the features that are on once the node is labelled."""
-    yield from _mode(facts, config)
     percents = _online_percents(facts)
     if Feature.EVICTION in possible:
         for resource, percent in percents.items():
@@ -73,17 +80,6 @@ def check(facts: Facts, config: Config, possible: Set[Feature]) -> Iterator[Find
         fix = "Set it to cpu,memory, or set overSubscriptionConfig.enable: false"
         yield Finding("config", Verdict.FAILS, detail, fix, (Feature.OVERSUBSCRIPTION,))
     yield from _throttle(config, percents.get(CPU))
-
-
-def _mode(facts: Facts, config: Config) -> Iterator[Finding]:
-    if facts.dry_run or config.mode.dry_run:
-        cause = "--dry-run" if facts.dry_run else "modeConfig.dryRun"
-        detail = f"This is a dry run, because of {cause}: the agent changes nothing"
-        yield Finding("mode", Verdict.WARNING, detail, f"To go live, remove {cause}")
-    if config.mode.pause:
-        detail = "The node is paused: no new offers, evictions or throttles"
-        fix = f"To resume, remove the annotation {PAUSE_ANNOTATION} or modeConfig.pause"
-        yield Finding("mode", Verdict.WARNING, detail, fix)
 
 
 def _online_percents(facts: Facts) -> dict[str, int]:

@@ -26,10 +26,11 @@ def check(facts: Facts, config: Config) -> Iterator[Finding]:
         detail = f"Cannot find the pods' cgroups: {cgroups}"
         yield Finding("cgroups", Verdict.FAILS, detail, fix, _READING)
         return
-    yield from _tree(cgroups)
+    yield from _tree(facts, cgroups)
     yield from _placement(facts, cgroups)
     yield from _cpu(cgroups, config)
-    yield from _memory(facts, cgroups)
+    yield from _memory(cgroups)
+    yield from _processes(facts, cgroups)
     yield _disk(cgroups, config)
 
 
@@ -37,7 +38,7 @@ def _state_directory(facts: Facts) -> Iterator[Finding]:
     state = facts.state
     if state.problem:
         detail = f"The agent cannot keep its ledger in {state.path}: {state.problem}"
-        fix = "Give --state-dir a writable directory that outlives the pod"
+        fix = "Give --state-dir a writable directory that outlives the pod" + _selinux_hint(facts)
         verdict = Verdict.WARNING if facts.dry_run else Verdict.FAILS
         yield Finding("state", verdict, detail, fix, EVERY_FEATURE)
     else:
@@ -48,15 +49,28 @@ def _state_directory(facts: Facts) -> Iterator[Finding]:
         yield Finding("state", Verdict.WARNING, detail, f"Delete that from {state.path}")
 
 
-def _tree(cgroups: CgroupFacts) -> Iterator[Finding]:
+def _selinux_hint(facts: Facts) -> str:
+    if facts.selinux_type is None:
+        return ""
+    return (
+        f". SELinux runs this process as {facts.selinux_type}: set the chart's "
+        "seLinuxOptions.type to one that may write to the host, such as spc_t"
+    )
+
+
+def _tree(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
     layout = cgroups.layout
     place = f"{layout.mounts['cpu']}/{layout.kubepods}"
     detail = f"Pods are under {place} (cgroup v{layout.version}, {layout.driver} driver)"
     yield Finding("cgroups", Verdict.WORKS, detail)
     if cgroups.read_only:
-        detail = f"Cannot write to {some_of(cgroups.read_only)}"
-        fix = "Run as root, with the host's /sys/fs/cgroup mounted writable"
-        yield Finding("cgroups", Verdict.FAILS, detail, fix, _WRITING)
+        detail = (
+            f"Cannot write to {some_of(cgroups.read_only)}. An agent that can set no limit "
+            "offers nothing"
+        )
+        fix = "Run as root, with the host's /sys/fs/cgroup mounted writable" + _selinux_hint(facts)
+        features = (*_WRITING, Feature.OVERSUBSCRIPTION)
+        yield Finding("cgroups", Verdict.FAILS, detail, fix, features)
     for resource, cause in cgroups.read_failures.items():
         detail = f"Cannot measure {resource} use: {cause}"
         fix = "Enable the cpu and memory controllers, and cpuacct on cgroup v1"
@@ -104,7 +118,7 @@ def _cpu(cgroups: CgroupFacts, config: Config) -> Iterator[Finding]:
         yield Finding("psi", Verdict.PARTLY, detail, fix, (Feature.CPU_THROTTLE,))
 
 
-def _memory(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
+def _memory(cgroups: CgroupFacts) -> Iterator[Finding]:
     qos, qos_v2 = (Feature.MEMORY_QOS,), (Feature.MEMORY_QOS_V2,)
     if Knob.MEMORY_LIMIT not in cgroups.knobs:
         detail, fix = "Cgroups have no memory limit", "Boot with cgroup_enable=memory"
@@ -118,13 +132,25 @@ def _memory(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
     elif not cgroups.can_reclaim:
         detail = "This kernel has no memory.reclaim, so BE pods' cache is not taken back early"
         yield Finding("memory", Verdict.PARTLY, detail, "Use Linux 5.19 or later", qos)
-    fix = "Set the chart's oomPriority: true, which gives hostPID and DAC_OVERRIDE"
+
+
+def _processes(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
+    qos = (Feature.MEMORY_QOS,)
+    fix = "Set the chart's oomPriority: true, which gives hostPID, DAC_OVERRIDE and KILL"
     if not cgroups.shows_processes:
-        detail = "Without the host's PID namespace, BE processes keep kubelet's OOM score"
+        detail = (
+            "Without the host's PID namespace, BE processes keep kubelet's OOM score, and a "
+            "clamped pod that grows is OOM-killed"
+        )
         yield Finding("host-pid", Verdict.PARTLY, detail, fix, qos)
-    elif Capability.DAC_OVERRIDE not in facts.capabilities:
-        detail = "Without CAP_DAC_OVERRIDE, other users' BE processes keep kubelet's OOM score"
-        yield Finding("capabilities", Verdict.PARTLY, detail, fix, qos)
+        return
+    for capability, loss in (
+        (Capability.DAC_OVERRIDE, "keep kubelet's OOM score"),
+        (Capability.KILL, "cannot be paused by a memory clamp"),
+    ):
+        if capability not in facts.capabilities:
+            detail = f"Without CAP_{capability.name}, other users' BE processes {loss}"
+            yield Finding("capabilities", Verdict.PARTLY, detail, fix, qos)
 
 
 def _disk(cgroups: CgroupFacts, config: Config) -> Finding:

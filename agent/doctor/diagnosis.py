@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from agent.doctor import check_cluster, check_config, check_host, check_network
+from agent.doctor import check_cluster, check_config, check_host, check_mode, check_network
 from agent.doctor.facts import Facts
 from agent.doctor.findings import Finding, Verdict, worst
-from agent.doctor.switches import Position, switch_of
-from agent.policy.mode import Mode, mode_of
+from agent.doctor.switches import Position, Switch, switch_of
+from agent.policy.mode import Mode
 from agent.policy.options import Feature, Policy, policy_of
 
 
@@ -42,12 +42,19 @@ class Diagnosis:
 
 
 def diagnose(facts: Facts) -> Diagnosis:
-    config, about_config = check_config.in_force(facts)
+    config, is_configured, about_config = check_config.in_force(facts)
+    mode = check_mode.in_force(facts, config, is_configured)
     switches = {f: switch_of(f, facts.options, config, facts.cluster.node) for f in Feature}
     possible = {f for f, switch in switches.items() if switch.position is not Position.OFF}
+    # Their verdicts stay, to show what will work once the agent acts again.
+    if mode is Mode.CLEANING_UP:
+        switches |= dict.fromkeys(possible, Switch(Position.OFF, "an uninstall has begun"))
+    elif not is_configured:
+        switches |= dict.fromkeys(possible, Switch(Position.OFF, "no configuration was valid"))
     everything = (
         *check_cluster.check(facts),
         *about_config,
+        *check_mode.check(facts, config, mode),
         *check_config.check(facts, config, possible),
         *check_host.check(facts, config),
         *check_network.check(facts, config.network_qos),
@@ -62,5 +69,4 @@ def diagnose(facts: Facts) -> Diagnosis:
         )
         for feature, switch in switches.items()
     )
-    mode, policy = mode_of(config, facts.dry_run), policy_of(facts.options, config)
-    return Diagnosis(facts.node_name, mode, policy, features, findings)
+    return Diagnosis(facts.node_name, mode, policy_of(facts.options, config), features, findings)

@@ -16,6 +16,7 @@ from cgroups.model import Knob
 
 class Capability(IntEnum):
     DAC_OVERRIDE = 1
+    KILL = 5
     NET_ADMIN = 12
     SYS_ADMIN = 21
     BPF = 39
@@ -106,3 +107,4 @@ class Facts:
     capabilities: frozenset[Capability]
     has_seccomp: bool
     shaping_modules: Mapping[str, Presence]
+    selinux_type: str | None = None  # Of this process, where SELinux labels it.

@@ -1,6 +1,7 @@
 """Collects the facts. It only reads: no file, lock, device or object is made."""
 
 import os
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -42,7 +43,17 @@ def gather(settings: Settings) -> Facts:
         capabilities=frozenset(c for c in Capability if int(status["CapEff"], 16) >> c & 1),
         has_seccomp=status.get("Seccomp", "0") != "0",
         shaping_modules=read_modules(),
+        selinux_type=read_selinux_type(),
     )
+
+
+def read_selinux_type(label_file: Path = Path("/proc/self/attr/current")) -> str | None:
+    """AppArmor uses the same file, but only SELinux writes user:role:type:level there."""
+    try:
+        label = re.match(r"\w+:\w+:(\w+)", label_file.read_text(errors="replace"))
+    except OSError:
+        return None
+    return label[1] if label else None
 
 
 def read_state(directory: Path) -> StateFacts:

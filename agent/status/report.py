@@ -8,7 +8,7 @@ from agent.insight import Insight
 from agent.policy import eviction, oversubscription, pressure, shortage
 from agent.policy.mode import Mode
 from agent.policy.network import SKIPPED, UNAVAILABLE
-from agent.policy.options import CPU, MEMORY, Feature, Policy, active_features, policy_of
+from agent.policy.options import CPU, MEMORY, Feature, Policy, policy_of
 from agent.policy.workload import Workload
 from agent.status import model, taint
 from agent.status.readings import Reading
@@ -25,9 +25,7 @@ def build(
     decisions: tuple[model.Decision, ...],
 ) -> model.Report:
     snapshot, state, config = insight.snapshot, insight.state, insight.config or Config()
-    active: Set[Feature] = set()
-    if insight.plan:
-        active = active_features(insight.options, config, snapshot.node.labels)
+    active = insight.features
     is_throttling = Feature.CPU_THROTTLE in active
     percents = pressure.percent_used(snapshot, online_cpu_only=is_throttling)
     use = {

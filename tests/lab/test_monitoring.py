@@ -10,6 +10,7 @@ import yaml
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 
+from agent.policy.mode import Mode
 from lab import names, prometheus, workloads
 from lab.manifests import CHART, render
 from tests.lab.steps import batch_pod, becomes, configure, oversubscribe
@@ -189,6 +190,10 @@ FIRING = {
     "PumiceReadingsFailing": [{READS: RISING}],
     "PumiceEvictionRateHigh": [{writes("eviction", "done"): "0+0.2x150"}],
     "PumiceLeftPaused": [{PAUSED: ONE}],
+    "PumiceEvictionOff": [
+        {PAUSED.replace("paused", mode): "0x135 1x15"}
+        for mode in set(Mode) - {Mode.ACTIVE, Mode.PAUSED, Mode.DRY_RUN}
+    ],
 }
 ONE_BURST = "0x140 50x10"
 QUIET = [
@@ -202,6 +207,7 @@ QUIET = [
     {READS: ONE_BURST, writes("cgroup", "done"): RISING},
     {writes("eviction", "done"): "0+0.15x150", writes("eviction", "dry_run"): RISING},
     {PAUSED: "0x40 1x110", 'pumice_mode{node="n", mode="dry-run"}': ONE},
+    {PAUSED.replace("paused", "cleaning-up"): "0x145 1x5", PAUSED.replace("paused", "active"): ONE},
 ]
 
 

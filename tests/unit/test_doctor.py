@@ -28,7 +28,7 @@ from agent.doctor.facts import (
     StateFacts,
     Veth,
 )
-from agent.doctor.gather import read_state
+from agent.doctor.gather import read_selinux_type, read_state
 from agent.doctor.read_modules import read_modules
 from agent.doctor.render import render
 from agent.last_config import LastConfig
@@ -117,7 +117,7 @@ NET = "NetworkQoS"
     ("changes", "fails", "partly"),
     [
         ({"cgroups": "no kubepods"}, f"{WRITERS} {HARVEST}", ""),
-        ({"cgroups": {"read_only": ("/x",)}}, WRITERS, ""),
+        ({"cgroups": {"read_only": ("/x",)}}, f"{WRITERS} OverSubscription", ""),
         ({"cgroups": {"read_failures": {"memory": "gone"}}}, HARVEST, ""),
         ({"cgroups": {"misplaced_pods": {"web", "job"}}}, f"{WRITERS} {HARVEST}", ""),
         ({"cgroups": {"misplaced_pods": {"job"}}}, "", f"{WRITERS} {HARVEST}"),
@@ -145,6 +145,7 @@ NET = "NetworkQoS"
         ({"cgroups": {"least_online_use": {"cpu": 8000}}}, "", f"{HARVEST} CPUThrottle"),
         ({"annotations": {RATE: "1", "volcano.sh/evicting-cpu-low-watermark": "29"}}, "", HARVEST),
         ({"capabilities": frozenset()}, NET, "MemoryQoS"),
+        ({"capabilities": frozenset(Capability) - {Capability.KILL}}, "", "MemoryQoS"),
         ({"shaping_modules": {"ifb": Presence.MISSING}}, NET, ""),
         ({"annotations": {}}, NET, ""),
         ({"annotations": {RATE: "1G"}}, NET, ""),
@@ -163,7 +164,6 @@ NET = "NetworkQoS"
         ({"cluster": {"refusals": {"nodes": "no"}}}, HARVEST, ""),
         ({"state": {"problem": "full"}}, EVERY, ""),
         ({"state": {"problem": "full"}, "dry_run": True}, "", ""),
-        ({"config": "{"}, EVERY.replace("CPUThrottle", "").replace("MemoryQoSV2", ""), ""),
         ({"config": "{", "state": {"last_good_config": "globalConfig: {}"}}, "", ""),
     ],
 )
@@ -205,6 +205,48 @@ def test_a_pause_is_named_and_what_it_holds_is_still_judged():
     diagnosis = diagnose(facts(annotations=paused, cluster=denied("create", "pods/eviction")))
     held = {f.name: f.verdict for f in diagnosis.features if f.state == "paused"}
     assert (diagnosis.mode, held) == ("paused", {"CPUThrottle": "works", "Eviction": "fails"})
+
+
+LEAVING = {"pods": (JOB, replace(WEB, asked_to_clean_up=True))}
+
+
+@pytest.mark.parametrize(
+    ("changes", "mode"),
+    [
+        ({"cluster": LEAVING}, "cleaning-up"),
+        ({"cluster": LEAVING, "pod_name": "web"}, "cleaning-up"),
+        ({"cluster": LEAVING, "dry_run": True}, "cleaning-up"),
+        ({"config": "{"}, "observing"),
+        ({"config": "{", "annotations": {"pumice.io/pause": "true"}}, "paused"),
+    ],
+)
+def test_no_feature_is_on_while_the_agent_does_not_act(changes, mode):
+    diagnosis = diagnose(facts(**changes))
+    assert (diagnosis.mode, diagnosis.ok) == (mode, False)
+    assert {feature.state for feature in diagnosis.features} == {"off"}
+    assert max(map(len, shown(diagnosis).splitlines())) <= 80
+
+
+@pytest.mark.parametrize("whose", [{"namespace": "other"}, {"pod_name": "job"}])
+def test_another_pods_cleanup_annotation_is_no_uninstall(whose):
+    assert diagnose(facts(cluster=LEAVING, **whose)).mode == "active"
+
+
+def test_a_deleted_node_is_a_mode_but_one_that_cannot_be_listed_is_not():
+    assert diagnose(facts(cluster={"node": None})).mode == "node-missing"
+    assert diagnose(facts(cluster={"node": None, "errors": {"nodes": "403"}})).mode == "active"
+
+
+@pytest.mark.parametrize(
+    ("label", "is_named"),
+    [("system_u:system_r:container_t:s0:c1,c2\0", True), ("cri-containerd (enforce)\n", False)],
+)
+def test_selinux_is_named_where_it_may_be_what_refuses_writes(label, is_named, tmp_path):
+    (tmp_path / "current").write_text(label)
+    refused = {"cgroups": {"read_only": ("/x",)}, "state": {"problem": "not writable"}}
+    diagnosis = diagnose(facts(selinux_type=read_selinux_type(tmp_path / "current"), **refused))
+    named = {f.check for f in diagnosis.findings if "as container_t" in (f.fix or "")}
+    assert named == ({"cgroups", "state"} if is_named else set())
 
 
 def test_mode_and_policy_follow_the_open_window():

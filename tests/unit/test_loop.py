@@ -1,23 +1,18 @@
-"""The real loop on a fake cgroup tree, with its watches filled by hand."""
+"""What the whole loop does, and what it says of itself."""
 
 import json
-from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
 
 from agent import loop
-from agent.metrics import Metrics
-from agent.policy.options import Options
-from agent.settings import Host, Settings
-from kube.objects import ConfigMap
-from tests.unit.builders import batch_pod, node
+from agent.load import LoadMeter
+from agent.status import report
+from netqos.model import Status
+from tests.unit.builders import batch_pod, pod
+from tests.unit.loop_rig import AGENTS_POD, rig, watched
 
 POD = "kubepods/besteffort/podab"
-
-
-def watched(*items):
-    return SimpleNamespace(items=lambda: items, failure=None)
 
 
 def test_an_agent_whose_ticks_fail_still_releases_the_throttle_as_it_leaves(
@@ -25,20 +20,8 @@ def test_an_agent_whose_ticks_fail_still_releases_the_throttle_as_it_leaves(
 ):
     kernel.make(POD, "kubepods/burstable")
     throttling = {"cpuThrottlingConfig": {"enable": True, "cpuThrottlingThreshold": 10}}
-    configmap = ConfigMap(data={"colocation-config": json.dumps({"globalConfig": throttling})})
-    cluster = SimpleNamespace(
-        nodes=watched(node()),
-        pods=watched(batch_pod("ab", 7000)),
-        configmaps=watched(configmap),
-        watches={},
-    )
-    monkeypatch.setattr(loop, "Cluster", lambda *_: cluster)
-    monkeypatch.setattr(
-        "agent.apply.appliers.NetworkWriter", lambda *_: MagicMock(apply=lambda *_: [])
-    )
-    host = Host.from_environment({"SYS_FS_PATH": str(tmp_path), "KUBELET_ROOT_DIR": str(tmp_path)})
-    settings = Settings("n", "", "ns", None, tmp_path, "", 0, False, False, 6, 0, host, Options())
-    agent = loop.Loop(settings, MagicMock(), tmp_path, Metrics("n"), lambda: None)
+    text = json.dumps({"globalConfig": throttling})
+    agent, _, _ = rig(tmp_path, monkeypatch, text, batch_pod("ab", 7000))
 
     def quota_us():
         return int(kernel.path(POD, kernel.quota_file).read_text().split()[0])
@@ -51,3 +34,36 @@ def test_an_agent_whose_ticks_fail_still_releases_the_throttle_as_it_leaves(
         agent.tick(3)
     agent.leave(4)
     assert quota_us() == 700_000
+
+
+VALID = "globalConfig: {}"
+LEAVING = pod(AGENTS_POD, annotations={"pumice.io/cleanup": "true"})
+
+
+@pytest.mark.parametrize(
+    ("text", "changes", "mode"),
+    [
+        (VALID, {}, "active"),
+        (VALID, {"pods": watched(LEAVING)}, "cleaning-up"),
+        ("globalConfig: {modeConfig: {pause: true}}", {"pods": watched(LEAVING)}, "cleaning-up"),
+        ("globalConfig: {modeConfig: {pause: true}}", {}, "paused"),
+        ("{", {}, "observing"),
+        (VALID, {"nodes": watched()}, "node-missing"),
+    ],
+)
+def test_metrics_status_and_load_agree_on_whether_it_evicts(
+    kernel, tmp_path, monkeypatch, text, changes, mode
+):
+    kernel.make(POD, "kubepods/burstable")
+    agent, metrics, cluster = rig(tmp_path, monkeypatch, text, batch_pod("ab", 7000))
+    meter = LoadMeter("n")
+    for now in range(4):
+        agent.tick(now)
+        meter.observe(agent.insight)
+        vars(cluster).update(changes)
+
+    (series,) = (each for each in metrics.collect() if each.name == "pumice_mode")
+    status = report.build(agent.insight, {}, Status(), ())
+    assert [each.labels["mode"] for each in series.samples if each.value] == [status.mode] == [mode]
+    has_room = json.loads(meter.answer(4))["memory"]["room"] is not None
+    assert ("Eviction" in status.features) == has_room == (mode == "active")

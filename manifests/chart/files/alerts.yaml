@@ -107,3 +107,12 @@ groups:
         annotations:
           summary: The agent on {{ $labels.node }} has been paused for 2 hours
           description: Batch pods there are neither throttled nor evicted. Remove the annotation pumice.io/pause, or modeConfig.pause.
+
+      - alert: PumiceEvictionOff
+        # A pause and a dry run are asked for. These modes are not.
+        expr: max by (node, mode) (pumice_mode{mode=~"cleaning-up|observing|node-missing"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.node }} evicts nothing, because its mode is {{ $labels.mode }}
+          description: Batch pods there stay, whatever the services need. `pumice doctor` names the cause, such as an uninstall that a batch pod holds up.
