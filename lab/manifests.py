@@ -17,7 +17,7 @@ CRD = MANIFESTS / "taspolicy-crd.yaml"
 
 _HEADER = "# Written by `make manifests` from manifests/chart. Change the chart, not this file.\n"
 _COPY_HEADER = f"# Copied by `make manifests` from manifests/{CRD.name}. Change that file.\n"
-_BASE = ("rbac.yaml", "node-policy.yaml", "daemonset.yaml")
+_BASE = ("rbac.yaml", "node-policy.yaml", "priority-quota.yaml", "daemonset.yaml")
 _KUSTOMIZATION = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n"
 _HELM_ONLY_LINE = re.compile(r"^(# Source: | +helm\.sh/hook).*\n", re.MULTILINE)
 _EMPTY_ANNOTATIONS = re.compile(r"^  annotations:\n(?!    )", re.MULTILINE)

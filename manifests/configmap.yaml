@@ -7,10 +7,6 @@ metadata:
 data:
   colocation-config: |
     {
-      "globalConfig": {
-        "cpuThrottlingConfig": {
-          "enable": true
-        }
-      },
+      "globalConfig": {},
       "nodesConfig": []
     }

@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # The upgrade tests take the last release from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

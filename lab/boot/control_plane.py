@@ -2,7 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lab.api import Api
@@ -39,6 +41,32 @@ def boot() -> None:
     _wait(lambda: api.get("ServiceAccount", "default"), "the controllers")
     _wait(lambda: api.get("ConfigMap", "kube-root-ca.crt"), "the controllers")
     _wait(lambda: worker.takes_pods(api.get("Node", LOCAL_NODE)), f"{LOCAL_NODE} to be Ready")
+
+
+@contextmanager
+def limiting_system_priorities() -> Iterator[None]:
+    """Meanwhile, as on GKE, a pod of a system priority class needs a quota in its namespace."""
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": classes}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = [{"resource": "pods", "matchScopes": [scope]}]
+    rule = version | {"kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+    plugins = [{"name": "ResourceQuota", "configuration": rule}]
+    file = run_dir() / "admission.json"
+    file.write_text(json.dumps(version | {"kind": "AdmissionConfiguration", "plugins": plugins}))
+    usual = daemons.arguments_of("kube-apiserver")
+    try:
+        _restart_api_server(*usual, f"--admission-control-config-file={file}")
+        yield
+    finally:
+        _restart_api_server(*usual)
+
+
+def _restart_api_server(*arguments: str) -> None:
+    daemons.stop("kube-apiserver", signal.SIGKILL)
+    daemons.start("kube-apiserver", *arguments)
+    api = Api(run_dir() / "kubeconfig")
+    _wait(lambda: api.request("GET", "/readyz"), "the API server")
 
 
 def _wait(predicate: Callable[[], object], what: str) -> None:

@@ -33,7 +33,11 @@ def start(program: str, *arguments: str | Path) -> None:
 
 def start_again(program: str) -> None:
     """Start a stopped program as it was last started."""
-    start(program, *json.loads((run_dir() / f"{program}.arguments").read_text()))
+    start(program, *arguments_of(program))
+
+
+def arguments_of(program: str) -> list[str]:
+    return list(json.loads((run_dir() / f"{program}.arguments").read_text()))
 
 
 def stop(program: str, first: signal.Signals = signal.SIGTERM) -> None:

@@ -4,4 +4,5 @@ kind: Kustomization
 resources:
   - rbac.yaml
   - node-policy.yaml
+  - priority-quota.yaml
   - daemonset.yaml

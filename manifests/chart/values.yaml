@@ -9,8 +9,7 @@ imagePullSecrets: []
 config:
   # Turn this off for tools that only render templates: they cannot see an existing ConfigMap.
   create: true
-  globalConfig:
-    cpuThrottlingConfig: {enable: true}
+  globalConfig: {} # Empty is the agent's defaults.
   nodesConfig: []
 
 supportedFeatures: "*"
@@ -43,6 +42,12 @@ capabilities: [NET_ADMIN, BPF]
 # Makes BE processes the OOM killer's first choice, and lets a memory clamp stop them instead of
 # having them OOM-killed. It takes the host's PIDs, DAC_OVERRIDE and KILL.
 oomPriority: true
+# The agent's SELinux label. Where SELinux confines containers, it needs {type: spc_t} or the like.
+seLinuxOptions: {}
+
+# Ships a SecurityContextConstraints for the agent, and lets OpenShift choose the other pods' user.
+openshift:
+  enabled: false
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}
@@ -51,6 +56,10 @@ priorityClassName: system-node-critical
 tolerations: [] # Besides Pumice's own taint.
 podAnnotations: {}
 maxUnavailable: 10%
+
+# GKE admits pods of the system priority classes only to a namespace with a ResourceQuota for them.
+priorityQuota:
+  enabled: true
 
 # Confines each agent's writes to Pumice's own keys on its own Node.
 nodePolicy:

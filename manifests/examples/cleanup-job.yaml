@@ -33,6 +33,7 @@ spec:
             capabilities:
               drop: [ALL]
               add: [NET_ADMIN, DAC_OVERRIDE, KILL]
+            # seLinuxOptions: {type: spc_t} # Where the agent has it, as on OpenShift.
           volumeMounts:
             - {name: cgroup, mountPath: /host/sys/fs/cgroup}
             - {name: state, mountPath: /var/lib/pumice}

@@ -10,7 +10,7 @@ from lab.daemonset import agent_pods
 from lab.manifests import CHART, helm_command
 
 KINDS = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings"
-KINDS += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
+KINDS += ",resourcequotas,validatingadmissionpolicies,validatingadmissionpolicybindings"
 
 
 class Release:
@@ -21,7 +21,7 @@ class Release:
         command = helm_command(*arguments)
         return subprocess.run(command, capture_output=True, text=True, timeout=200)
 
-    def upgrade(self, *flags):
+    def upgrade(self, *flags, chart=CHART):
         """Installs if need be, and returns what Helm says."""
         server = urlsplit(self.node.cluster.server)
         repository, tag = agent_image.reference().split(":")
@@ -30,7 +30,7 @@ class Release:
             "apiServer": {"host": server.hostname, "port": server.port},
         }
         lab = [f"--set-json={key}={json.dumps(value)}" for key, value in values.items()]
-        done = self.helm("upgrade", "--install", "pumice", CHART, *lab, *flags)
+        done = self.helm("upgrade", "--install", "pumice", chart, *lab, *flags)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -6,10 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from lab import names, workloads
+from lab import names, released, workloads
+from lab.agents import ProcessAgent
+from lab.boot.control_plane import limiting_system_priorities
 from lab.daemonset import STATE_DIR, agent_pods, base_objects, import_image
 from lab.manifests import render
 from lab.waiting import holds_for
+from tests.lab.admission import ALLOWED, pod_verdict
 from tests.lab.release import Release
 from tests.lab.steps import BURST, MIB, batch_pod, becomes, configure, is_running, traces
 
@@ -76,6 +79,17 @@ def test_an_agent_comes_with_either_label_and_stays_until_its_node_is_clean(clus
     becomes(cluster, lambda: (agent_pods(node), traces(node)), ([], set()))
 
 
+def assert_all_say_that_eviction_is_off(cluster, node, pod):
+    doctor = json.loads(cluster.exec(pod, "pumice doctor --json || true", timeout_s=120))
+    assert (doctor["mode"], doctor["ok"]) == ("cleaning-up", False)
+    assert {feature["state"] for feature in doctor["features"]} == {"off"}
+    port = ProcessAgent(node)  # It asks the node's port, whoever listens there.
+    status, load = (json.loads(port.get(route)[1]) for route in ("/status", "/load"))
+    assert (status["mode"], status["features"]) == ("cleaning-up", [])
+    assert port.metric("pumice_mode", mode="cleaning-up") == port.metric("pumice_mode") == 1
+    assert (load["memory"]["room"], load["memory"]["online"]) == (None, load["memory"]["total"])
+
+
 def test_an_upgrade_drops_no_limit_and_an_uninstall_waits_for_a_clean_node(cluster, node, release):
     import_image(node)
     node.annotate({names.BANDWIDTH_ANNOTATION: "1000"})
@@ -118,6 +132,7 @@ def test_an_upgrade_drops_no_limit_and_an_uninstall_waits_for_a_clean_node(clust
     assert why in blocked.stdout + blocked.stderr
     assert is_running(cluster, batch) and limited.quota_us() == 30000
     assert "daemonset.apps/pumice" in release.objects()
+    assert_all_say_that_eviction_is_off(cluster, node, release.ready_pod())
     becomes(cluster, lambda: [name for name in release.objects() if "uninstall" in name], [])
 
     cluster.delete("Pod", "batch")
@@ -143,7 +158,7 @@ def test_the_chart_updates_its_configmap_until_the_user_changes_it(cluster, rele
         return configmap(cluster)["data"][names.CONFIG_KEY]
 
     release.upgrade()
-    assert json.loads(text())["globalConfig"] == {"cpuThrottlingConfig": {"enable": True}}
+    assert json.loads(text())["globalConfig"] == {}
     assert "not applied" not in release.upgrade(QUICK)
     assert "sampleInterval" in text()
 
@@ -155,3 +170,45 @@ def test_the_chart_updates_its_configmap_until_the_user_changes_it(cluster, rele
     release.upgrade("--set=config.create=false")
     assert release.helm("uninstall", "pumice", "--no-hooks").returncode == 0
     assert text() == mine
+
+
+def test_an_upgrade_from_the_last_release_ends_throttling_or_says_how(cluster, release, tmp_path):
+    def throttles():
+        config = json.loads(configmap(cluster)["data"][names.CONFIG_KEY])["globalConfig"]
+        return config.get("cpuThrottlingConfig", {}).get("enable", False)
+
+    release.upgrade(chart=released.unpack(tmp_path) / "manifests/chart")
+    assert throttles()
+    assert "CPU throttling is on" in release.upgrade("--reuse-values") and throttles()
+    assert "resourcequota/pumice-critical-pods" in release.objects()
+    step = "--set=config.globalConfig.cpuThrottlingConfig.enable=false"
+    assert "is now off" in release.upgrade("--reuse-values", step) and not throttles()
+
+    assert release.helm("rollback", "pumice", "1").returncode == 0 and throttles()
+    assert "is now off" in release.upgrade() and not throttles()
+    assert "throttling" not in release.upgrade()
+
+    cluster.configure("globalConfig:\n  cpuThrottlingConfig:\n    enable: true\n")
+    assert "CPU throttling is on" in release.upgrade()
+
+
+def test_every_pod_is_admitted_where_system_priorities_need_a_quota(cluster, release):
+    # No node matches, since only their admission matters.
+    whole = ["--set=extender.enabled=true,scheduler.enabled=true"]
+    whole += [f"--set={part}.nodeSelector.pool=none" for part in ("extender", "scheduler")]
+    owners = [each for each in yaml.safe_load_all(render(*whole)) if each]
+    specs = [
+        each["spec"]["template"]["spec"] for each in owners if "template" in each.get("spec", {})
+    ]
+    classes = {spec.get("priorityClassName") for spec in specs} - {None}
+    assert len(classes) == 2
+
+    def verdicts():
+        pods = (workloads.pod("probe", priorityClassName=name) for name in classes)
+        return {pod_verdict(cluster, pod, names.NAMESPACE).partition(": [")[0] for pod in pods}
+
+    with limiting_system_priorities():
+        assert verdicts() == {"insufficient quota to match these scopes"}
+        release.upgrade(*whole)
+        # The controllers must first find the API server again, and count the quota.
+        becomes(cluster, verdicts, {ALLOWED}, timeout_s=90)

@@ -8,6 +8,7 @@ import yaml
 
 from agent.commands.agent import agent
 from agent.commands.flags import settings_from
+from agent.config.document import parse
 from agent.policy.options import Feature
 from extender import plugin_config
 from extender.active_label import ACTIVE_LABEL
@@ -74,6 +75,14 @@ def test_pace_mode_and_logs_have_values_and_later_flags_win():
 
     assert parsed() == [True, 100_000, 9, "json"]
     assert parsed(*UNPACED, "--dry-run=false") == [False, 600, 0, "json"]
+
+
+def test_no_shipped_configuration_turns_throttling_on():
+    shipped = [*MANIFESTS.glob("*.yaml"), *MANIFESTS.glob("examples/*")]
+    objects = [each for path in shipped for each in yaml.safe_load_all(path.read_text())]
+    objects += rendered().values()
+    texts = [text for each in objects if (text := each.get("data", {}).get(CONFIG_KEY))]
+    assert {parse(text).for_node({}, 0).cpu_throttling.enable for text in texts} == {False}
 
 
 def test_the_policy_has_a_value():
@@ -194,6 +203,8 @@ def test_optional_parts_can_be_left_out():
         "extender.telemetry.syncPeriod=soon",
         "extender.gpu.enableAllowList=true",
         "scheduler.name=default-scheduler",
+        "seLinuxOptions.typ=spc_t",
+        "openshift.enable=true",
     ],
 )
 def test_a_bad_value_is_refused_by_name(setting):
@@ -216,6 +227,7 @@ def test_a_kubernetes_without_admission_policies_is_refused():
     assert "DaemonSet" in render("--kube-version=1.30.2-eks-1552ad0")
 
 
+QUOTA = ("ResourceQuota", "pumice-critical-pods")
 EXTENDER = "--set=extender.enabled=true"
 SCHEDULER = "--set=extender.enabled=true,scheduler.enabled=true"
 MUTUAL_TLS = "--set=extender.tls.secretName=server,extender.tls.clientCaSecretName=ca"
@@ -249,7 +261,63 @@ def schedulers_config(objects):
 def test_scheduling_is_off_by_default_and_changes_nothing_else():
     default, whole = rendered(), rendered(SCHEDULER)
     assert "Deployment" not in {kind for kind, _ in default}
-    assert {key: whole[key] for key in default} == default
+    assert [key for key in default if whole[key] != default[key]] == [QUOTA]
+
+
+def pods_of(objects):
+    return {
+        name: each["spec"]["template"]["spec"]
+        for (_, name), each in objects.items()
+        if "template" in each.get("spec", {})
+    }
+
+
+@pytest.mark.parametrize(
+    "flags", [[], [SCHEDULER], [SCHEDULER, "--set=priorityClassName=mine"], [EXTENDER]]
+)
+def test_the_quota_covers_just_the_system_classes_in_use(flags):
+    objects = rendered(*flags)
+    used = {pod.get("priorityClassName") for pod in pods_of(objects).values()} - {None, "mine"}
+    (scope,) = objects[QUOTA]["spec"]["scopeSelector"]["matchExpressions"]
+    assert scope == {"scopeName": "PriorityClass", "operator": "In", "values": sorted(used)}
+
+
+@pytest.mark.parametrize("setting", ["priorityQuota.enabled=false", "priorityClassName=mine"])
+def test_there_is_no_quota_where_none_is_wanted(setting):
+    assert QUOTA not in rendered(f"--set={setting}")
+
+
+def security_contexts(objects):
+    return {name: pod["containers"][0]["securityContext"] for name, pod in pods_of(objects).items()}
+
+
+@pytest.mark.parametrize(
+    ("settings", "label"),
+    [
+        ("seLinuxOptions.type=control_t", {"type": "control_t"}),
+        ("openshift.enabled=true", {"type": "spc_t"}),
+        ("openshift.enabled=true,seLinuxOptions.type=own_t", {"type": "own_t"}),
+    ],
+)
+def test_only_the_agent_leaves_selinuxs_confinement(settings, label):
+    contexts = security_contexts(rendered(SCHEDULER, f"--set={settings}"))
+    labels = {name: c["seLinuxOptions"] for name, c in contexts.items() if "seLinuxOptions" in c}
+    assert labels == {"pumice": label}
+
+
+@pytest.mark.parametrize("more", ["oomPriority=true", "oomPriority=false,capabilities={NET_ADMIN}"])
+def test_on_openshift_the_agent_has_constraints_that_fit_and_no_other_pod_names_a_user(more):
+    objects = rendered(SCHEDULER, f"--set=openshift.enabled=true,{more}")
+    contexts, pod = security_contexts(objects), pods_of(objects)["pumice"]
+    own, allowed = contexts.pop("pumice"), objects["SecurityContextConstraints", "pumice"]
+    assert allowed["allowedCapabilities"] == own["capabilities"]["add"]
+    assert allowed["allowHostPID"] == pod["hostPID"]
+    assert {key for volume in pod["volumes"] for key in volume} <= {"name", *allowed["volumes"]}
+    (subject,) = objects["RoleBinding", "pumice-scc"]["subjects"]
+    assert subject["name"] == pod["serviceAccountName"]
+    assert contexts.keys() == {"pumice-extender", "pumice-scheduler", "pumice-uninstall"}
+    assert all(each["runAsNonRoot"] and "runAsUser" not in each for each in contexts.values())
+    assert security_contexts(rendered())["pumice-uninstall"]["runAsUser"] == 65534
 
 
 def test_the_charts_defaults_are_the_extenders():

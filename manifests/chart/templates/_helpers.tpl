@@ -23,10 +23,27 @@ tolerations:
 {{- end }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` leaves out values that the installed chart did not have. */}}
+{{- define "pumice.onOpenShift" -}}
+{{- if (.Values.openshift).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "pumice.agentCapabilities" -}}
+[{{ concat .Values.capabilities (ternary (list "DAC_OVERRIDE" "KILL") list .Values.oomPriority) | join ", " }}]
+{{- end }}
+
+{{/* Whether a configuration's text turns CPU throttling on for any node. */}}
+{{- define "pumice.throttles" -}}
+{{- if regexMatch `"cpuThrottlingConfig":\{[^}]*"enable":true` (fromYaml . | toJson) }}true{{ end }}
+{{- end }}
+
+{{/* OpenShift gives each namespace a range of users, and refuses any other. */}}
 {{- define "pumice.unprivileged" -}}
 securityContext:
   runAsNonRoot: true
+  {{- if not (include "pumice.onOpenShift" .) }}
   runAsUser: 65534
+  {{- end }}
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   seccompProfile: {type: RuntimeDefault}

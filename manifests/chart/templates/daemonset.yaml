@@ -99,7 +99,10 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             capabilities:
               drop: [ALL]
-              add: [{{ concat .Values.capabilities (ternary (list "DAC_OVERRIDE" "KILL") list .Values.oomPriority) | join ", " }}]
+              add: {{ include "pumice.agentCapabilities" . }}
+            {{- with .Values.seLinuxOptions | default (include "pumice.onOpenShift" . | empty | ternary dict (dict "type" "spc_t")) }}
+            seLinuxOptions: {{- toYaml . | nindent 14 }}
+            {{- end }}
           volumeMounts:
             - {name: cgroup, mountPath: /host/sys/fs/cgroup}
             - {name: state, mountPath: /var/lib/pumice}
