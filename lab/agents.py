@@ -7,6 +7,7 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
@@ -85,10 +86,11 @@ class Agent(ABC):
 
 
 class ProcessAgent(Agent):
-    """The checkout's agent, as a process on the local node."""
+    """The agent of a source tree, as a process on the local node."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, source: Path = CHECKOUT) -> None:
         super().__init__(node)
+        self._source = source
         self.state_dir = run_dir() / "agent-state"
         self._log_path = run_dir() / "agent.log"
         self._process: subprocess.Popen[bytes] | None = None
@@ -107,7 +109,7 @@ class ProcessAgent(Agent):
         with self._log_path.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "agent", "agent", *paths, *UNPACED, *flags],
-                cwd=CHECKOUT,
+                cwd=self._source,
                 env={**os.environ, **own, **(env or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

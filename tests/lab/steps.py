@@ -74,3 +74,8 @@ def traces(node):
     keys |= {*status["capacity"], *status["allocatable"], *node.interfaces()}
     ours = (names.BATCH_CPU, names.BATCH_MEMORY, names.EVICTING_TAINT)
     return {key for key in keys if key in ours or key.startswith("pumice")}
+
+
+def settings_of(node, *pods):
+    cgroups = [node.cgroup(pod, container) for pod in pods for container in ("", "main")]
+    return [(c.cpu_weight(), c.quota_us(), c.burst_us(), c.memory_limit_bytes()) for c in cgroups]

@@ -5,17 +5,20 @@ import subprocess
 import sys
 
 from lab import names, workloads
-from tests.lab.steps import BURST, batch_pod, becomes, is_running, oversubscribe, traces
+from tests.lab.steps import (
+    BURST,
+    batch_pod,
+    becomes,
+    is_running,
+    oversubscribe,
+    settings_of,
+    traces,
+)
 
 
 def cleanup(agent, *flags):
     command = [sys.executable, "-m", "agent", "cleanup", f"--state-dir={agent.state_dir}", *flags]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
-
-
-def settings_of(node, *pods):
-    cgroups = [node.cgroup(pod, container) for pod in pods for container in ("", "main")]
-    return [(c.cpu_weight(), c.quota_us(), c.burst_us(), c.memory_limit_bytes()) for c in cgroups]
 
 
 def test_cleanup_restores_the_node_and_names_the_pods_in_its_way(cluster, node, agent):
