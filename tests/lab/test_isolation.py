@@ -9,6 +9,12 @@ from lab import names, workloads
 from lab.kernel import measure_together
 from tests.lab.steps import batch_pod, becomes, configure, is_running, messages, oversubscribe
 
+# Weights only rank what runs on the same CPU, so this leaves the kernel's balancer out of it.
+SPIN_ON_THE_FIRST_CPU = """
+    cpus=$(grep Cpus_allowed_list /proc/self/status | cut -f2)
+    taskset -c "${cpus%%[,-]*}" sh -c 'while :; do :; done'
+"""
+
 
 def is_idle(cgroup):
     return cgroup.read("cpu.idle") == "1"
@@ -79,8 +85,8 @@ def test_a_large_native_request_wins_a_be_pod_nothing_against_a_guaranteed_servi
     cluster, node, agent
 ):
     small = {"cpu": "100m", "memory": "32Mi"}
-    node.apply(workloads.pod("batch", workloads.spin(4), level="BE", requests={"cpu": "1500m"}))
-    service = workloads.pod("service", workloads.spin(2), requests=small, limits=small)
+    node.apply(workloads.pod("batch", SPIN_ON_THE_FIRST_CPU, level="BE", requests={"cpu": "1500m"}))
+    service = workloads.pod("service", SPIN_ON_THE_FIRST_CPU, requests=small, limits=small)
     # With no quota, it is only its weight that decides what the Guaranteed pod gets.
     cgroups = [node.cgroup(node.start(service), part) for part in ("", "main")]
     batch = node.cgroup(cluster.wait_running("batch")[0])
@@ -100,8 +106,8 @@ def test_a_large_native_request_wins_a_be_pod_nothing_against_a_guaranteed_servi
 @pytest.mark.alone
 def test_an_online_best_effort_pod_comes_before_a_be_pod(cluster, node, agent):
     oversubscribe(node, agent, evicting={"evictingCPUHighWatermark": 200})
-    batch = node.cgroup(node.start(batch_pod("batch", workloads.spin(2), millicores=1000)))
-    online = node.cgroup(node.start(workloads.pod("online", workloads.spin(2))))
+    batch = node.cgroup(node.start(batch_pod("batch", SPIN_ON_THE_FIRST_CPU, millicores=1000)))
+    online = node.cgroup(node.start(workloads.pod("online", SPIN_ON_THE_FIRST_CPU)))
     becomes(cluster, batch.cpu_weight, lowest_weight(batch))
     becomes(cluster, lambda: online.cpu_weight() > lowest_weight(online), True)
     batch_millicores, online_millicores = measure_together([batch, online], 2)
