@@ -1,9 +1,13 @@
 """Eviction and the taint. The CPU side is the last step of the story."""
 
+import itertools
 import threading
 
 from lab import names, workloads
 from lab.api import ApiError
+from tests.lab.node_history import history_from_now
+from tests.lab.priorities import priority_class
+from tests.lab.refusing_webhook import refusing
 from tests.lab.steps import (
     MIB,
     batch_pod,
@@ -101,7 +105,8 @@ def test_a_budget_passes_eviction_to_the_next_victim_and_no_further(cluster, nod
 def test_the_taint_gives_way_to_a_zero_offer_and_others_taints_survive(cluster, node, agent):
     oversubscribe(node, agent, evicting=memory_watermarks(90, 95))
     node.start(workloads.pod("service", workloads.hold_memory(percent_in_mib(node, 6)), level="LS"))
-    node.start(batch_pod("batch"))
+    node.start(workloads.deployment(batch_pod("batch", memory="64Mi")))
+    history = history_from_now(node)
     added, done = [], threading.Event()
 
     def add_taints():
@@ -128,8 +133,61 @@ def test_the_taint_gives_way_to_a_zero_offer_and_others_taints_survive(cluster, 
         done.set()
         rival.join()
     assert added and node.taints() == added
-    offer = [names.BATCH_CPU, names.BATCH_MEMORY]
-    becomes(cluster, lambda: [node.allocatable(name) for name in offer], [0, 0])
+    cluster.wait_until(lambda: node.allocatable(names.BATCH_CPU), 20, "the other offer to return")
+    # From the moment of the taint on, there was never room for the victim's replacement.
+    since_taint = list(itertools.dropwhile(lambda seen: not seen[0], history()))
+    assert {offer for _, offer in since_taint} == {64 * MIB, 0}
+    assert since_taint[-1] == (False, 0) and not cluster.pods("batch", "Running")
 
     cluster.delete("Pod", "service")
-    cluster.wait_until(lambda: node.allocatable(names.BATCH_CPU), 30, "the offer to return")
+    configure(cluster, evicting=memory_watermarks(5, 60))
+    cluster.wait_running("batch")
+
+
+def test_the_taint_goes_after_the_hold_although_batch_pods_stay(cluster, node, agent):
+    oversubscribe(node, agent, evicting=memory_watermarks(90, 95))
+    size = percent_in_mib(node, 6)
+    template = batch_pod("batch", workloads.hold_memory(size), memory=f"{size + 8}Mi")
+    node.start(workloads.deployment(template, replicas=2))
+    becomes(cluster, lambda: agent.metric("pumice_usage_ratio", resource="memory") >= 0.12, True)
+
+    configure(cluster, evicting=memory_watermarks(1, 12) | {"taintHoldSeconds": 2})
+    becomes(cluster, lambda: tainted(node), True)
+    node.start(workloads.pod("service", level="LS"), timeout_s=20)
+    assert [len(cluster.pods("batch", phase)) for phase in ("Running", "Pending")] == [1, 1]
+    assert node.allocatable(names.BATCH_MEMORY) < percent_in_mib(node, 7) * MIB
+    assert node.allocatable(names.BATCH_CPU) > 100
+
+
+def test_eviction_passes_over_an_idle_daemon_and_a_pod_that_a_webhook_guards(
+    cluster, node, agent, tmp_path, request
+):
+    oversubscribe(node, agent, evicting=memory_watermarks(90, 95))
+    daemons = workloads.deployment(
+        workloads.pod("daemon", level="BE", tolerations=[{"operator": "Exists"}])
+    )
+    dear = {"priorityClassName": priority_class(cluster)}
+    del daemons["spec"]["replicas"]
+    request.addfinalizer(lambda: cluster.delete("DaemonSet", "daemon"))
+    daemon = node.start(daemons | {"kind": "DaemonSet"})
+    guarded, job = (
+        node.start(batch_pod(name, workloads.hold_memory(percent_in_mib(node, percent)), **dear))
+        for name, percent in (("guarded", 5), ("job", 3))
+    )
+    becomes(cluster, lambda: agent.metric("pumice_usage_ratio", resource="memory") >= 0.08, True)
+
+    with refusing(cluster, tmp_path, "guarded", 429):
+        configure(cluster, evicting=memory_watermarks(1, 7))
+        becomes(cluster, lambda: messages(cluster, job, "Evicted"), [FOR_MEMORY])
+        assert "pod default/guarded: the eviction was refused: HTTP 429" in agent.log()
+        assert is_running(cluster, guarded) and is_running(cluster, daemon)
+
+
+def test_a_throttled_pod_is_told_that_online_use_alone_is_too_high(cluster, node, agent):
+    throttling = {"enable": True, "cpuThrottlingThreshold": 5}
+    marks = {"evictingCPULowWatermark": 1, "evictingCPUHighWatermark": 5}
+    oversubscribe(node, agent, evicting=marks, cpuThrottlingConfig=throttling)
+    node.apply(workloads.pod("service", workloads.spin(), limits={"cpu": "400m"}))
+    node.apply(batch_pod("job", millicores=60))
+    cluster.wait_until(lambda: "pod default/job: evict" in agent.log(), 40, "the eviction")
+    assert "so BE pods should run elsewhere" in agent.log() and "must go" not in agent.log()

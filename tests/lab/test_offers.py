@@ -3,6 +3,8 @@
 import pytest
 
 from lab import names, workloads
+from tests.lab.node_history import history_from_now
+from tests.lab.priorities import priority_class
 from tests.lab.steps import batch_pod, becomes, configure, is_running, oversubscribe, traces
 
 
@@ -88,6 +90,42 @@ def test_a_queue_of_jobs_comes_down_to_a_lowered_offer(cluster, node, agent, res
     cluster.holds_for(lambda: bound() == remaining, 2, "no further pod to be bound")
     assert not cluster.pods("queue", "Failed")
     assert node.allocatable(names.BATCH_CPU) < 500
+
+
+def test_a_pod_that_kubelet_rejects_raises_no_offer(cluster, node, agent):
+    oversubscribe(node, agent)
+    history = history_from_now(node)
+    cluster.apply(batch_pod("huge", memory="100Gi", nodeName=node.name))
+    cluster.wait_until(lambda: cluster.pods("huge", "Failed"), 20, "kubelet to reject it")
+    assert max((offer for _, offer in history()), default=0) < node.allocatable("memory")
+
+
+def test_preemption_at_the_floor_takes_one_victim(cluster, node, agent):
+    oversubscribe(node, agent, evicting={"evictingCPUHighWatermark": 200})
+    jobs = [batch_pod(f"job-{number}", millicores=100) for number in range(3)]
+    for job in jobs:
+        node.apply(job)
+    for job in jobs:
+        cluster.wait_running(job["metadata"]["name"])
+    node.annotate({"volcano.sh/oversubscription-types": "memory"})
+    becomes(cluster, lambda: node.allocatable(names.BATCH_CPU), 300)
+
+    urgent = batch_pod("urgent", millicores=100, priorityClassName=priority_class(cluster))
+    node.start(urgent, timeout_s=30)
+    assert sum(is_running(cluster, job) for job in jobs) == 2
+    assert node.allocatable(names.BATCH_CPU) == 300
+
+
+def test_a_running_pod_keeps_its_limits_at_a_higher_level(cluster, node, agent):
+    oversubscribe(node, agent)
+    pod = node.start(batch_pod("job", millicores=200))
+    cgroup = node.cgroup(pod, "main")
+    becomes(cluster, cgroup.quota_us, 20000)
+    cluster.patch("Pod", "job", {"metadata": {"annotations": {names.LEVEL_ANNOTATION: "HLS"}}})
+    becomes(cluster, lambda: agent.metric("pumice_batch_pods"), 0)
+    agent.kill()
+    agent.start()
+    cluster.holds_for(lambda: cgroup.quota_us() == 20000, 2, "the limit to stay")
 
 
 def test_resources_stay_while_an_online_pod_uses_them(cluster, node, agent):

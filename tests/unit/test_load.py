@@ -100,6 +100,13 @@ def test_a_tainted_node_has_no_room():
     assert load["cpu"]["room"] < 0 and load["memory"]["room"] < 0
 
 
+def test_after_the_hold_the_room_is_what_the_cap_leaves():
+    metered = Metered(view=node(annotations={"pumice.io/state": '{"pressure": ["memory"]}'}))
+    load = metered.use(3, batch_gib=0, online_gib=6)
+    assert load["memory"]["room"] == 16 * GIB * 17 // 100
+    assert load["cpu"]["room"] == HIGH_CPU - 4000
+
+
 def test_throttled_batch_work_is_not_evicted_for_filling_the_node():
     assert Metered().use(3, batch=6000)["cpu"]["room"] == HIGH_CPU - 7000
     throttling = config(cpuThrottlingConfig={"enable": True})
