@@ -10,6 +10,7 @@ from aiohttp import web
 from click import ClickException
 
 from extender import server
+from extender.connections import Connections
 from extender.extension import Extension
 from extender.load.service import LoadService
 from extender.settings import Settings
@@ -40,6 +41,7 @@ class App:
         self.routes = [*self.load.routes, *self.load.watcher_routes, *self._probes]
         self.extensions: list[Extension] = []  # Add to it before `run`.
         self._runners: list[web.AppRunner] = []
+        self._connections = Connections()
         self._is_synced = False
 
     async def run(self) -> None:
@@ -75,9 +77,10 @@ class App:
         self._runners.append(runner := await server.runner_for(routes))
         address = self._listening.address.strip("[]")
         try:
-            await web.TCPSite(
-                runner, address or None, port, ssl_context=tls.context if tls else None
-            ).start()
+            for listener in await self._connections.listeners(address or None, port):
+                await web.SockSite(
+                    runner, listener, ssl_context=tls.context if tls else None
+                ).start()
         except OSError as error:
             raise ClickException(f"cannot listen on {address}:{port}: {error.strerror}") from None
 

@@ -3,36 +3,43 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-from typing import TypeVar
 
 import msgspec
 
+from extender import limits
+from extender.decoding import (
+    NULL,
+    BadRequestError,
+    Counted,
+    check_count,
+    check_size,
+    decode,
+    decode_pod,
+)
+from extender.standing import Standing
 from kube.objects import Pod
 
-Message = TypeVar("Message")
-
-MAX_NODES = 100_000
-
-
-class BadRequestError(Exception):
-    """The message says what is wrong with the request."""
+_LONGEST_REASON = 300
+_LONGEST_ERROR = 1000
 
 
 class _NodeList(msgspec.Struct):
-    items: list[msgspec.Raw] | None = None
+    items: msgspec.Raw = NULL
 
 
 class _Arguments(msgspec.Struct, rename="pascal"):
-    pod: Pod | None = None
+    """Each part is measured before it is decoded."""
+
+    pod: msgspec.Raw = NULL
     nodes: _NodeList | None = None
-    node_names: list[str] | None = None
+    node_names: msgspec.Raw = NULL
 
 
 class _Name(msgspec.Struct, gc=False):
-    name: str
+    name: msgspec.Raw
 
 
-class _Named(msgspec.Struct, gc=False):
+class _Named(Counted):
     metadata: _Name
 
 
@@ -48,33 +55,53 @@ class Request:
     """For filter or prioritize."""
 
     pod: Pod
+    standing: Standing
     names: list[str]
     nodes: list[msgspec.Raw] | None  # As they came, without `nodeCacheCapable`.
 
-
-def decode(body: bytes | msgspec.Raw, kind: type[Message]) -> Message:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except RecursionError:
-        raise BadRequestError("the JSON is nested too deeply") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadRequestError(f"cannot read the request: {error}") from None
+    def index_of_nominated(self) -> int | None:
+        """Where the pod's nominated node is in `names`."""
+        name = self.standing.nominated_node
+        return self.names.index(name) if name and name in self.names else None
 
 
 def read_request(body: bytes) -> Request:
     arguments = decode(body, _Arguments)
-    if arguments.pod is None:
-        raise BadRequestError("the request has no Pod")
-    names, nodes = arguments.node_names, None
-    if names is None:
-        if arguments.nodes is None:
-            raise BadRequestError("the request has neither NodeNames nor Nodes")
-        nodes = arguments.nodes.items or []
-    if len(names or nodes or ()) > MAX_NODES:
-        raise BadRequestError(f"the request has more than the limit of {MAX_NODES} nodes")
-    if names is None:
-        names = [decode(node, _Named).metadata.name for node in nodes or ()]
-    return Request(arguments.pod, names, nodes)
+    pod, standing = decode_pod(arguments.pod), decode(arguments.pod, Standing, "$.Pod")
+    if arguments.node_names != NULL:
+        return Request(pod, standing, _read_names(arguments.node_names), None)
+    if arguments.nodes is None:
+        raise BadRequestError("the request has neither NodeNames nor Nodes")
+    if (items := arguments.nodes.items) == NULL:
+        return Request(pod, standing, [], [])
+    names = [node.metadata.name for node in decode(items, list[_Named], "$.Nodes.items")]
+    check_size(sum(map(len, names)), limits.MAX_NODE_NAMES_BYTES, "node names")
+    nodes = decode(items, list[msgspec.Raw])
+    return Request(pod, standing, decode(msgspec.json.encode(names), list[str]), nodes)
+
+
+def _read_names(raw: msgspec.Raw) -> list[str]:
+    check_size(len(raw), limits.MAX_NODE_NAMES_BYTES, "node names")
+    check_count(bytes(raw).count(b",") + 1, limits.MAX_NODES, "nodes")  # No name has a comma.
+    return decode(raw, list[str], "$.NodeNames")
+
+
+def read_bind(body: bytes) -> Bind:
+    check_size(len(body), limits.MAX_BIND_BYTES, "a bind")
+    return decode(body, Bind)
+
+
+def _as_text(message: str) -> str:
+    """Fit for kube-scheduler, which uses a message as a format string for the pod's event.
+
+    It does not for the pod's condition, so `%%` would be wrong there. A look-alike suits both.
+    """
+    return message[:_LONGEST_ERROR].replace("%", "\N{FULLWIDTH PERCENT SIGN}")
+
+
+def as_reason(message: str) -> str:
+    """Short, since a reason is repeated for each node and may quote the pod."""
+    return _as_text(message[:_LONGEST_REASON])
 
 
 def filter_reply(
@@ -86,11 +113,14 @@ def filter_reply(
     """`failed` has the reasons. `passes` says the same for each node in turn, which is quicker."""
     if passes is None:
         passes = (name not in failed for name in request.names)
+    texts = {reason: as_reason(reason) for reason in set(failed.values())}
+    if any(text != reason for reason, text in texts.items()):
+        failed = {name: texts[reason] for name, reason in failed.items()}
     reply: dict[str, object] = {
         "Nodes": None,
         "NodeNames": None,
         "FailedNodes": failed,
-        "Error": error,
+        "Error": _as_text(error),
     }
     if request.nodes is not None:
         reply["Nodes"] = {"metadata": {}, "items": list(compress(request.nodes, passes))}
@@ -109,4 +139,4 @@ def priorities_reply(names: Iterable[str], scores: Iterable[int]) -> bytes:
 
 
 def error_reply(message: str) -> bytes:
-    return msgspec.json.encode({"Error": message})
+    return msgspec.json.encode({"Error": _as_text(message)})

@@ -1,6 +1,7 @@
 """HTTP: the verbs with their limits and errors, and the routes for probes and Prometheus."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -10,16 +11,16 @@ from http import HTTPStatus
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
+from extender import buffers, limits
+from extender.decoding import BadRequestError, TooLargeError
 from extender.metrics import Metrics
-from extender.protocol import BadRequestError, error_reply
+from extender.protocol import error_reply
 
 log = logging.getLogger(__name__)
 
 Verb = Callable[[bytes], Awaitable[bytes]]
 Check = Callable[[], str | None]  # Says what is wrong, or None.
 
-MAX_REQUEST_BYTES = 64 * 2**20
-_BODY_TIMEOUT_S = 10
 _IDLE_TIMEOUT_S = 120  # Longer than Go's client keeps a connection.
 _WARN_EVERY_S = 10
 
@@ -28,6 +29,7 @@ class VerbRoutes:
     def __init__(self, metrics: Metrics, why_not_serving: Check) -> None:
         self._metrics, self._why_not_serving = metrics, why_not_serving
         self._warned_at = -math.inf
+        self._turns = asyncio.Semaphore(limits.MAX_DECODED_REQUESTS)
 
     def route(
         self, extender: str, path: str, verb: Verb, why_not_ready: Check = lambda: None
@@ -35,10 +37,16 @@ class VerbRoutes:
         name = path.rpartition("/")[2]
         seconds = self._metrics.seconds.labels(extender, name)
         answered = self._metrics.requests.labels(extender, name, "200")
+        # A bind is small, and waits for the API server beside many others.
+        turn = contextlib.nullcontext() if name == "bind" else self._turns
+
+        async def in_turn(body: bytes) -> bytes:
+            async with turn:
+                return await verb(body)
 
         async def handle(request: web.Request) -> web.Response:
             started_at = time.monotonic()
-            status, body = await self._answer(request, verb, why_not_ready)
+            status, body = await self._answer(request, in_turn, why_not_ready)
             seconds.observe(time.monotonic() - started_at)
             response = web.Response(status=status, body=body, content_type="application/json")
             if status is HTTPStatus.OK:
@@ -57,21 +65,17 @@ class VerbRoutes:
         if problem := self._why_not_serving() or why_not_ready():
             return HTTPStatus.SERVICE_UNAVAILABLE, error_reply(problem)
         try:
-            if (request.content_length or 0) > MAX_REQUEST_BYTES:
-                raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
-            async with asyncio.timeout(_BODY_TIMEOUT_S):
-                body = await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
-            problem = f"the request is over the limit of {limit}; set nodeCacheCapable: true"
-            return self._refuse(request, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem)
+            with buffers.share_of_budget() as share:
+                return HTTPStatus.OK, await verb(await buffers.receive(request, share))
+        except TooLargeError as error:
+            return self._refuse(request, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error))
+        except buffers.BusyError as error:
+            return self._refuse(request, HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         except TimeoutError:
-            problem = f"the request's body took over {_BODY_TIMEOUT_S} s to arrive"
+            problem = f"the request's body took over {buffers.TRANSFER_TIMEOUT_S} s to arrive"
             return self._refuse(request, HTTPStatus.REQUEST_TIMEOUT, problem)
         except (ConnectionError, web.RequestPayloadError) as error:
             return self._refuse(request, HTTPStatus.BAD_REQUEST, f"the body broke off: {error}")
-        try:
-            return HTTPStatus.OK, await verb(body)
         except BadRequestError as error:
             return self._refuse(request, HTTPStatus.BAD_REQUEST, str(error))
 
@@ -105,7 +109,7 @@ def probe_routes(metrics: Metrics, health: Check, readiness: Check) -> list[web.
 
 
 async def runner_for(routes: list[web.RouteDef]) -> web.AppRunner:
-    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    application = web.Application(middlewares=[buffers.send_in_pieces])
     application.add_routes(routes)
     runner = web.AppRunner(
         application,
@@ -113,6 +117,9 @@ async def runner_for(routes: list[web.RouteDef]) -> web.AppRunner:
         auto_decompress=False,
         keepalive_timeout=_IDLE_TIMEOUT_S,
         lingering_time=1,
+        max_headers=limits.MAX_HEADERS,
+        max_field_size=limits.MAX_HEADER_BYTES,
+        read_bufsize=buffers.PIECE_BYTES,
         shutdown_timeout=3,
     )
     await runner.setup()

@@ -44,6 +44,7 @@ class GpuService:
             for name, verb in (
                 ("filter", verbs.filter),
                 ("prioritize", verbs.prioritize),
+                ("preempt", verbs.preempt),
                 ("bind", verbs.bind),
             )
         ]

@@ -1,18 +1,18 @@
-"""Filter, prioritize and bind, by what is free on each card."""
+"""Filter, prioritize, preempt and bind, by what is free on each card."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
-from extender import protocol
+from extender import preemption, protocol
+from extender.decoding import BadRequestError
 from extender.gpu.binder import Binder, BindError
 from extender.gpu.fit import fit
-from extender.gpu.grant import Grant, shares_of
+from extender.gpu.grant import shares_of
 from extender.gpu.inventory import Inventory
 from extender.gpu.wish import Lists, NoFitError, Wish, wish_of
 from extender.metrics import Metrics
-from extender.protocol import BadRequestError, Request
-from kube.objects import Reference
+from kube.objects import Pod, Reference
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class GpuVerbs:
 
     async def filter(self, body: bytes) -> bytes:
         request = protocol.read_request(body)
-        outcomes = await self._fits(request)
+        outcomes = await self._fits(request.pod, dict.fromkeys(request.names, ()))
         failed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
         self._refusals.inc(len(failed))
         if len(failed) == len(outcomes):
@@ -54,13 +54,22 @@ class GpuVerbs:
         return protocol.filter_reply(request, failed)
 
     async def prioritize(self, body: bytes) -> bytes:
-        outcomes = await self._fits(protocol.read_request(body))
-        scores = (_PREFERRED_SCORE * self._is_preferred(*each) for each in outcomes.items())
+        request = protocol.read_request(body)
+        outcomes = await self._fits(request.pod, dict.fromkeys(request.names, ()))
+        scores = (0 if isinstance(each, str) else each for each in outcomes.values())
         return protocol.priorities_reply(outcomes, scores)
+
+    async def preempt(self, body: bytes) -> bytes:
+        """The scheduler adds up all cards, so its victims may leave no single one with room."""
+        proposal = preemption.read_proposal(body)
+        leaving = {name: victims.uids for name, victims in proposal.victims.items()}
+        outcomes = await self._fits(proposal.pod, leaving)
+        fitting = (name for name, outcome in outcomes.items() if not isinstance(outcome, str))
+        return preemption.reply(proposal, fitting)
 
     async def bind(self, body: bytes) -> bytes:
         """A failure is a 200 too, since the scheduler shows no other answer's text."""
-        asked = protocol.decode(body, protocol.Bind)
+        asked = protocol.read_bind(body)
         if not (asked.pod_name and asked.pod_namespace and asked.pod_uid and asked.node):
             raise BadRequestError("PodName, PodNamespace, PodUID and Node may not be empty")
         pod, problem = Reference("Pod", asked.pod_name, asked.pod_namespace, asked.pod_uid), ""
@@ -77,31 +86,29 @@ class GpuVerbs:
             self._on_refusal(pod.uid)
         return protocol.error_reply(problem)
 
-    async def _fits(self, request: Request) -> dict[str, Grant | str]:
-        """For each node, what the pod would get there, or why it would not."""
+    async def _fits(self, pod: Pod, leaving: Mapping[str, Collection[str]]) -> dict[str, int | str]:
+        """Each node's score, or why the pod would not fit, once the pods with these UIDs left."""
         try:
-            wish = wish_of(request.pod, self._lists)
+            wish = wish_of(pod, self._lists)
         except NoFitError as error:
-            return dict.fromkeys(request.names, str(error))
+            return dict.fromkeys(leaving, str(error))
         if not wish.wants_cards:
-            return dict.fromkeys(request.names, ())
+            return dict.fromkeys(leaving, 0)
         outcomes = {}
-        for number, name in enumerate(request.names, 1):
-            outcomes[name] = self._fit(wish, name, request.pod.metadata.uid)
+        for number, (name, uids) in enumerate(leaving.items(), 1):
+            outcomes[name] = self._fit(wish, name, {pod.metadata.uid, *uids})
             if number % _NODES_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)  # Binds and the other extenders go on meanwhile.
         return outcomes
 
-    def _fit(self, wish: Wish, name: str, own_uid: str) -> Grant | str:
+    def _fit(self, wish: Wish, name: str, ignored_uids: set[str]) -> int | str:
         node, holdings = self._inventory.nodes.get(name), self._inventory.holdings(name)
-        held = (each.grant for uid, each in holdings.items() if uid != own_uid)
+        held = (each.grant for uid, each in holdings.items() if uid not in ignored_uids)
         try:
-            return fit(wish, node.cards if node else None, held, self._balanced)
+            grant = fit(wish, node.cards if node else None, held, self._balanced)
         except NoFitError as error:
-            return str(error)
-
-    def _is_preferred(self, name: str, outcome: Grant | str) -> bool:
-        node = self._inventory.nodes.get(name)
-        if isinstance(outcome, str) or node is None:
-            return False
-        return any(share.card == node.cards.preferred for share in shares_of(outcome))
+            return protocol.as_reason(str(error))
+        assert node
+        return _PREFERRED_SCORE * any(
+            each.card == node.cards.preferred for each in shares_of(grant)
+        )

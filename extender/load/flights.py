@@ -26,6 +26,7 @@ _GIVEN_UP_AFTER_S = 5
 _MOST_FLIGHTS = 1000
 # Among many equals a share would be too small to matter, yet each would have to be scored anew.
 _MOST_AIMS = 4
+_LONGEST_MESSAGE = 1024
 
 
 class Refusal(NamedTuple):
@@ -40,7 +41,7 @@ class Refusal(NamedTuple):
             c for c in pod.status.conditions if c.type == "PodScheduled" and c.status == "False"
         )
         return cls(
-            next((c.message or c.reason or "?" for c in failures), ""),
+            next((c.message or c.reason or "?" for c in failures), "")[:_LONGEST_MESSAGE],
             pod.metadata.resource_version,
         )
 
@@ -69,7 +70,7 @@ class Flights:
         if len(self._flights) >= _MOST_FLIGHTS:
             self.end(next(iter(self._flights)))
         vector = np.array(weight.vector, float)
-        flight = self._flights[uid] = _Flight(vector, now, refusal, passed)
+        flight = self._flights[uid] = _Flight(vector, now, refusal, self._compact(passed))
         _add(self._table.possible, flight.possible, vector[weights.LOADS])
         if len(passed) == 1:  # Then nothing is scored.
             self.aim(uid, passed)
@@ -80,7 +81,7 @@ class Flights:
             return
         if flight.likely is not None:
             _add(self._table.likely, flight.likely, flight.vector / -len(flight.likely))
-        flight.best = best
+        flight.best = None if best is None else self._compact(best)
         flight.likely = None if best is None else best[:_MOST_AIMS].copy()
         if flight.likely is not None:
             _add(self._table.likely, flight.likely, flight.vector / len(flight.likely))
@@ -130,6 +131,10 @@ class Flights:
                 continue
             changed = True
         return changed
+
+    def _compact(self, rows: Rows) -> Rows:
+        """A request may repeat names or invent them, and must not leave more than the table has."""
+        return np.unique(rows) if len(rows) > self._table.possible.shape[1] else rows
 
     async def one_ends(self, timeout_s: float) -> None:
         self._changed.clear()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender import protocol
+from extender.decoding import BadRequestError
 from extender.load import weights
 from extender.load.demand import demand_of
 from extender.load.flights import LATE_AFTER_S, Refusal
@@ -14,7 +15,7 @@ from extender.load.picture import Picture
 from extender.load.table import UNKNOWN_ROW
 from extender.load.weights import Weight, weight_of
 from extender.metrics import Metrics
-from extender.protocol import BadRequestError, Request
+from extender.protocol import Request
 from extender.strategies.model import Candidates, Floats, Rows, Strategy
 from extender.strategies.scaling import TOP_LEVEL, scaled
 from kube.objects import Pod
@@ -42,9 +43,10 @@ class LoadVerbs:
         self._strategy, self._batch_names, self._metrics = strategy, batch_names, metrics
         self._tolerances = np.array(tolerances_percent, float)[:, None] + _SLACK_PERCENT
         # The scheduler counts nodes by their reason, so a reason has no figure of the node's own.
+        cpu, memory = (f"above the tolerance of {each:g} percent" for each in tolerances_percent)
         self._reasons = {
-            "cpu": f"node(s) had CPU load above the tolerance of {tolerances_percent[0]:g}%",
-            "memory": f"node(s) had memory load above the tolerance of {tolerances_percent[1]:g}%",
+            "cpu": f"node(s) had CPU load {cpu}",
+            "memory": f"node(s) had memory load {memory}",
             "placements": _UNSURE,
         }
 
@@ -60,6 +62,10 @@ class LoadVerbs:
         while True:
             rows = self._table.rows_of(request.names)
             hot, unsure = self._over_tolerance(rows, weight.demand.is_batch)
+            if request.standing.is_essential:
+                hot[:], unsure[:] = False, False
+            elif (nominated := request.index_of_nominated()) is not None:
+                hot[:, nominated], unsure[nominated] = False, False
             passes = ~(hot[0] | hot[1] | unsure)
             if not self._is_worth_waiting(rows, passes, unsure):
                 break

@@ -13,13 +13,13 @@ from urllib.parse import urlencode, urlsplit
 import aiohttp
 import msgspec
 
+from extender.sources.allowance import MAX_ANSWER_BYTES, Allowance
 from extender.sources.model import SourceError
 
 T = TypeVar("T")
 Request = tuple[str, Mapping[str, str]]  # Path and query.
 
 _TIMEOUT_S = 10
-_MAX_BYTES = 32 * 2**20
 _MAX_TOKEN_BYTES = 16 * 1024
 _MAX_QUOTED = 200
 
@@ -76,7 +76,7 @@ class Endpoint:
     token_header: str = "Authorization"
     token_prefix: str = "Bearer "
     timeout_s: float = _TIMEOUT_S
-    max_bytes: int = _MAX_BYTES
+    max_bytes: int = MAX_ANSWER_BYTES
 
     def __post_init__(self) -> None:
         _check_address(self.address)
@@ -97,10 +97,11 @@ class Endpoint:
         async def one(path: str, query: Mapping[str, str]) -> bytes | SourceError:
             url = self.address.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
             try:
-                return await download(session, url, self.timeout_s, self.max_bytes, token)
+                return await download(session, url, self.timeout_s, self.max_bytes, token, shared)
             except SourceError as error:
                 return SourceError(f"{self.address}: {error}")
 
+        shared = Allowance()
         headers = {self.token_header: self.token_prefix + token} if token else {}
         async with open_session(self.trust.context(), headers) as session:
             return await asyncio.gather(*(one(*request) for request in requests))
@@ -115,16 +116,19 @@ def open_session(tls: ssl.SSLContext | bool, headers: Mapping[str, str]) -> aioh
 
 
 async def download(
-    session: aiohttp.ClientSession, url: str, timeout_s: float, max_bytes: int, secret: str = ""
+    session: aiohttp.ClientSession,
+    url: str,
+    timeout_s: float,
+    max_bytes: int,
+    secret: str = "",
+    shared: Allowance | None = None,
 ) -> bytes:
     """`secret` is kept out of errors, even if the server sends it back."""
-    body = bytearray()
+    body, allowance = bytearray(), shared or Allowance()
     try:
         async with asyncio.timeout(timeout_s), session.get(url, allow_redirects=False) as response:
             async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > max_bytes:
-                    raise SourceError(f"the answer is larger than {max_bytes} bytes")
+                allowance.append(body, chunk, max_bytes)
     except TimeoutError:
         raise SourceError(f"no full answer within {timeout_s:g} s") from None
     except aiohttp.ClientResponseError:
@@ -160,7 +164,7 @@ def _complaint(body: bytearray) -> str:
     try:
         found = decode(bytes(body), _Complaint, "an error")
     except SourceError:
-        return body.decode(errors="replace")
+        return body[: _MAX_TOKEN_BYTES * 2].decode(errors="replace")
     return found.error or found.message
 
 

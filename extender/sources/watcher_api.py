@@ -97,5 +97,4 @@ class _Answers:
                     (LATEST, stat.now),
                 )
             ],
-            metadata={"dataCenter": ""},
         )

@@ -1,6 +1,6 @@
 """load-watcher's JSON, which the extender both reads and serves."""
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 CPU, MEMORY = "CPU", "Memory"
 MEAN, DEVIATION, LATEST = "AVG", "STD", "Latest"
@@ -16,8 +16,9 @@ class Metric(Struct, gc=False):
 
 class NodeMetrics(Struct, gc=False):
     metrics: list[Metric] | None = None
-    tags: dict[str, object] | None = {}
-    metadata: dict[str, object] | None = {}
+    # Nothing reads these two, so they are never decoded.
+    tags: Raw = Raw(b"{}")
+    metadata: Raw = Raw(b'{"dataCenter":""}')
 
 
 class Window(Struct, kw_only=True):

@@ -54,6 +54,7 @@ class TelemetryService:
         self.routes = [
             shared.verbs.route("telemetry", f"{INTEL_PREFIX}/filter", verbs.filter),
             shared.verbs.route("telemetry", f"{INTEL_PREFIX}/prioritize", verbs.prioritize),
+            shared.verbs.route("telemetry", f"{INTEL_PREFIX}/preempt", verbs.preempt),
         ]
         self._add_series()
 

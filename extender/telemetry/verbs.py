@@ -8,9 +8,11 @@ from itertools import compress
 
 import numpy as np
 
-from extender import protocol
+from extender import preemption, protocol
+from extender.decoding import BadRequestError
 from extender.metrics import Metrics
 from extender.sources.endpoint import quoted
+from extender.standing import Standing
 from extender.telemetry.columns import Roster
 from extender.telemetry.rules import UNRANKED
 from extender.telemetry.verdicts import Verdict, Verdicts
@@ -46,6 +48,8 @@ class TelemetryVerbs:
 
     async def filter(self, body: bytes) -> bytes:
         request = protocol.read_request(body)
+        if _is_exempt(request.pod, request.standing):
+            return protocol.filter_reply(request, {})
         try:
             roster, verdict = self._verdict_for(request.pod, is_filter=True)
         except _NoVerdictError as error:
@@ -53,12 +57,28 @@ class TelemetryVerbs:
             # So the scheduler's `ignorable` decides, and the pod's events show the text.
             return protocol.filter_reply(request, {}, error=str(error))
         violates = verdict.violates[roster.rows_of(request.names)]
+        if (nominated := request.index_of_nominated()) is not None:
+            violates[nominated] = False
         reason = f"Node violates policy {verdict.policy.name}"
         failed = dict.fromkeys(compress(request.names, violates.tolist()), reason)
         self._refusals.inc(len(failed))
         if violates.all():
             self._on_refusal(request.pod.metadata.uid)
         return protocol.filter_reply(request, failed, (~violates).tolist())
+
+    async def preempt(self, body: bytes) -> bytes:
+        """Keeps the scheduler from making room on a node that the pod's policy rules out."""
+        proposal = preemption.read_proposal(body)
+        names = list(proposal.victims)
+        if _is_exempt(proposal.pod, proposal.standing):
+            return preemption.reply(proposal, names)
+        try:
+            roster, verdict = self._verdict_for(proposal.pod, is_filter=True)
+        except _NoVerdictError as error:
+            # This reply has no `Error`. A failed call lets `ignorable` decide, as for the filter.
+            raise BadRequestError(str(error)) from None
+        violates = verdict.violates[roster.rows_of(names)]
+        return preemption.reply(proposal, compress(names, (~violates).tolist()))
 
     async def prioritize(self, body: bytes) -> bytes:
         """The best first, and without the nodes that lack the metric."""
@@ -97,6 +117,11 @@ class TelemetryVerbs:
             self._warned_at = now
             path = quoted(f"{pod.metadata.namespace}/{pod.metadata.name}")
             log.warning("no telemetry verdict for pod %s: %s", path, error)
+
+
+def _is_exempt(pod: Pod, standing: Standing) -> bool:
+    """An essential pod is held back only by a policy that it asks for itself."""
+    return standing.is_essential and not pod.metadata.labels.get(POLICY_LABEL)
 
 
 def _entries(names: list[str], score: int) -> str:

@@ -13,6 +13,7 @@ extenders:
   - urlPrefix: https://pumice-extender.volcano-system.svc:9001/scheduler
     filterVerb: filter
     prioritizeVerb: prioritize
+    preemptVerb: preempt # Nobody is preempted on a node that the policy rules out.
     weight: 1
     nodeCacheCapable: true
     ignorable: true
@@ -28,6 +29,7 @@ extenders:
   - urlPrefix: https://pumice-extender.volcano-system.svc:9002/scheduler
     filterVerb: filter
     prioritizeVerb: prioritize # Favours nodes where the pod would get the preferred card.
+    preemptVerb: preempt # Nobody is preempted unless that frees a card.
     bindVerb: bind
     weight: 1
     nodeCacheCapable: true

@@ -8,7 +8,7 @@ import yaml
 
 from lab.cluster import condition
 from lab.manifests import MANIFESTS
-from lab.scheduling import hollow_node, hollow_pod
+from lab.scheduling import high_priority, hollow_node, hollow_pod, victim
 from tests.lab.certificates import mutual_tls
 
 TOLERANCE = 80
@@ -119,8 +119,9 @@ def test_a_refused_pod_says_why_and_is_placed_after_the_load_falls(
     start(extender, watcher, nodes)
     pod = cluster.apply(hollow_pod("waiting"))
     event = cluster.wait_until(lambda: cluster.events(pod, "FailedScheduling"), 60, "an event")[0]
-    assert "2 node(s) had CPU load above the tolerance of 80%" in event["message"]
-    assert "1 node(s) had memory load above the tolerance of 80%" in event["message"]
+    assert "2 node(s) had CPU load above the tolerance of 80 percent" in event["message"]
+    assert "1 node(s) had memory load above the tolerance of 80 percent" in event["message"]
+    assert "%" not in event["message"]
 
     watcher.set("b", cpu=20, memory=10)
     watcher.thaw()
@@ -165,6 +166,40 @@ def test_a_hundred_pods_at_once_overload_no_node(
     counts = Counter(fleet.placements().values())
     after = {name: load + counts[name] * each for name, load in before.items()}
     assert max(after.values()) <= TOLERANCE + each, after
+
+
+@pytest.fixture
+def only_a_hot_node(fleet, scheduler, extender, watcher):
+    """The scheduler has no preempt verb."""
+    fleet.add_nodes([hollow_node("hot")])
+    watcher.set("hot", cpu=95, memory=95)
+    start(extender, watcher, ["hot"])
+    scheduler.start([extender.entry()])
+
+
+def test_a_hot_node_takes_essential_pods_and_no_others(cluster, fleet, only_a_hot_node):
+    daemon = hollow_pod("daemon")
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}
+    daemon["metadata"]["ownerReferences"] = [owner]
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["hot"]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    fleet.add_pods(
+        [
+            daemon,
+            hollow_pod("tied", affinity={"nodeAffinity": required}),
+            hollow_pod("critical", priorityClassName="system-cluster-critical"),
+            hollow_pod("ordinary"),
+        ]
+    )
+    assert set(fleet.wait_placed(3, 30)) == {"daemon", "tied", "critical"}
+    cluster.wait_until(lambda: "CPU load" in why_pending(fleet, "ordinary"), 60, "a refusal")
+
+
+def test_a_hot_node_takes_the_pod_that_preempted_there(cluster, fleet, only_a_hot_node):
+    fleet.add_pods([victim("service", "hot", cpu="8")])
+    with high_priority(cluster) as priority:
+        fleet.add_pods([hollow_pod("urgent", "8", **priority)])
+        cluster.wait_until(lambda: fleet.placements() == {"urgent": "hot"}, 30, "the preemption")
 
 
 def test_with_the_example_pods_are_placed_while_the_extender_is_down(

@@ -13,7 +13,7 @@ from kube.client import Api
 from kube.objects import Reference
 from lab.api import ApiError
 from lab.extender import Extender, IntelPort
-from lab.scheduling import GPU, gpu_node, gpu_pod
+from lab.scheduling import GPU, gpu_node, gpu_pod, high_priority
 from lab.waiting import wait_until
 from tests.lab.certificates import mutual_tls
 from tests.lab.steps import becomes
@@ -43,7 +43,7 @@ def start(extender, port, *flags, wait=True):
 
 def start_scheduler(scheduler, port):
     managed = [{"name": GPU + name, "ignoredByScheduler": False} for name in ("i915", "xe")]
-    entry = port.entry(bindVerb="bind", managedResources=managed)
+    entry = port.entry(bindVerb="bind", preemptVerb="preempt", managedResources=managed)
     scheduler.start([entry], podMaxBackoffSeconds=1)
 
 
@@ -324,3 +324,29 @@ def test_200_pods_at_once_overcommit_no_card_though_the_extender_is_killed_midwa
     assert {tile for _, _, tile in books.tiles} == {"gt0", "gt1"}
     assert set(books.tiles.values()) == {1}
     assert books.millicores.total() >= 0.7 * 1000 * len(nodes) * len(cards)
+
+
+def test_pods_are_preempted_only_where_that_frees_a_card(cluster, fleet, scheduler, extender, port):
+    """On `split`, one victim would free 1000 millicores in all, but only 500 on each card."""
+
+    def holder(name, node, card, millicores, **fields):
+        amounts = {"i915": 1, "millicores": millicores}
+        own = {"nodeName": node, "terminationGracePeriodSeconds": 0, **fields}
+        return gpu_pod(name, amounts, annotations={CARDS: card}, **own)
+
+    fleet.add_nodes([gpu_node("split", 2), gpu_node("whole", 1)])
+    with high_priority(cluster) as priority:
+        fleet.add_pods(
+            [
+                *(holder(card, "split", card, 500, **priority) for card in ("card0", "card1")),
+                holder("spared", "split", "card0", 500),
+                *(holder(name, "whole", "card0", 500) for name in "xy"),
+            ]
+        )
+        start(extender, port)
+        start_scheduler(scheduler, port)
+        fleet.add_pods([gpu_pod("urgent", WHOLE_CARD, **priority)])
+        wait_until(lambda: "urgent" in fleet.placements(), 60, "the preemption", scheduler.log)
+    assert fleet.placements() == dict.fromkeys(("card0", "card1", "spared"), "split") | {
+        "urgent": "whole"
+    }

@@ -10,7 +10,7 @@ import pytest
 from lab import prometheus
 from lab.cluster import condition
 from lab.extender import Extender, IntelPort
-from lab.scheduling import hollow_node, hollow_pod
+from lab.scheduling import high_priority, hollow_node, hollow_pod, victim
 from lab.standins.custom_metrics import CustomMetrics, OldCustomMetrics
 from lab.telemetry import crd_installed, policy, rule
 from lab.waiting import holds_for, wait_until
@@ -262,3 +262,31 @@ def test_the_agent_as_the_source(node, cluster, agent, extender, port, crd):
         extender.start(*port.flags, QUICK, "--telemetry-source=Pumice", *load_flags)
         until(lambda: (passing("all"), passing("full")), ([], [node.name]))
         extender.kill()
+
+
+def test_nobody_is_preempted_in_vain_with_the_preempt_verb_or_without(
+    cluster, fleet, scheduler, extender, port, crd
+):
+    fleet.add_nodes(map(hollow_node, "ab"))
+    with CustomMetrics().registered(cluster) as adapter, high_priority(cluster) as priority:
+        adapter.set("heat", a="99", b="1")
+        cluster.apply(policy("cool", dontschedule=[rule("heat", "GreaterThan", 90)]))
+        extender.start(*port.flags, QUICK)
+        until(lambda: filtered(port, "cool", nodes=["a", "b"])["FailedNodes"].keys(), {"a"})
+
+        def urgent(name):
+            pod = hollow_pod(name, "8", **priority)
+            pod["metadata"]["labels"]["telemetry-policy"] = "cool"
+            return pod
+
+        # The scheduler alone would choose a, which has fewer victims.
+        fleet.add_pods([victim("on-a", "a", cpu="8"), *(victim(n, "b", cpu="4") for n in "xy")])
+        scheduler.start([port.entry(preemptVerb="preempt", nodeCacheCapable=False)])
+        fleet.add_pods([urgent("first")])
+        wait_until(lambda: "first" in fleet.placements(), 30, "the first preemption")
+        assert fleet.placements() == {"on-a": "a", "first": "b"}
+
+        scheduler.start([port.entry()])
+        fleet.add_pods([urgent("second")])
+        wait_until(lambda: "second" in fleet.placements(), 30, "the second preemption")
+        assert fleet.placements() == {"second": "a", "first": "b"}

@@ -9,12 +9,14 @@ Takes the chart's context, and the folder in which the scheduler has its certifi
   ignorable: true
 {{- if $extender.telemetry.enabled }}
 - {{ include "pumice.extenderEntry" (merge (dict "path" "9001/scheduler" "hasTls" true "weight" $extender.telemetry.weight) .) | indent 2 | trim }}
+  preemptVerb: preempt
   ignorable: true
   managedResources:
     - {name: telemetry/scheduling, ignoredByScheduler: true}
 {{- end }}
 {{- if $extender.gpu.enabled }}
 - {{ include "pumice.extenderEntry" (merge (dict "path" "9002/scheduler" "hasTls" true "weight" $extender.gpu.weight) .) | indent 2 | trim }}
+  preemptVerb: preempt
   bindVerb: bind
   ignorable: false # Or a failed bind would place the pod with no card.
   managedResources:

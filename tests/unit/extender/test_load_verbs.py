@@ -33,8 +33,8 @@ def test_nodes_above_a_tolerance_are_dropped_with_a_reason_under_every_strategy(
         "Nodes": None,
         "NodeNames": ["calm", "edge"],
         "FailedNodes": {
-            "hot": "node(s) had CPU load above the tolerance of 80%",
-            "full": "node(s) had memory load above the tolerance of 80%",
+            "hot": "node(s) had CPU load above the tolerance of 80 percent",
+            "full": "node(s) had memory load above the tolerance of 80 percent",
         },
         "Error": "",
     }
@@ -318,3 +318,30 @@ def test_a_malformed_request_names_its_fault(body, cause):
     for verb in (rig.verbs.filter, rig.verbs.prioritize):
         with pytest.raises(BadRequestError, match=cause):
             asyncio.run(verb(body))
+
+
+def tied_to(*nodes, operator="In"):
+    fields = ({"key": "metadata.name", "operator": operator, "values": [node]} for node in nodes)
+    terms = {"nodeSelectorTerms": [{"matchFields": [each]} for each in fields]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+    return {"spec": {"affinity": {"nodeAffinity": required}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "passing"),
+    [
+        ({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}, ["a", "b"]),
+        ({"metadata": {"ownerReferences": [{"kind": "ReplicaSet"}]}}, []),
+        ({"spec": {"priority": 2_000_000_000}}, ["a", "b"]),
+        ({"spec": {"priority": 1_000_000_000}}, []),
+        (tied_to("a"), ["a", "b"]),  # The scheduler offers only a.
+        (tied_to("a", "b"), []),
+        (tied_to("c", operator="NotIn"), []),
+        ({"status": {"nominatedNodeName": "b"}}, ["b"]),
+        ({"status": {"nominatedNodeName": "gone"}}, []),
+    ],
+)
+def test_hot_nodes_take_only_essential_pods_and_those_nominated_there(fields, passing):
+    reply = Rig(a=95, b=95).filter(fields)
+    assert reply["NodeNames"] == passing
+    assert reply["FailedNodes"].keys() == {"a", "b"} - set(passing)

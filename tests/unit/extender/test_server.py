@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import shutil
 import ssl
 import subprocess
@@ -12,7 +13,7 @@ from aiohttp import web
 from click import ClickException
 from click.testing import CliRunner
 
-from extender import server
+from extender import buffers, limits, server
 from extender.cli import main
 from extender.metrics import Metrics
 from extender.protocol import BadRequestError
@@ -89,15 +90,36 @@ def test_a_standby_refuses_and_closes_the_connection():
     ids=["declared", "chunked", "stalled"],
 )
 def test_a_body_that_is_too_large_or_too_slow_is_refused(monkeypatch, rest, expected):
-    monkeypatch.setattr(server, "MAX_REQUEST_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_REQUEST_BYTES", 2**20)
     if "408" in expected:
-        monkeypatch.setattr(server, "_BODY_TIMEOUT_S", 0.1)
+        monkeypatch.setattr(buffers, "TRANSFER_TIMEOUT_S", 0.1)
 
     async def story():
         async with serving() as port:
             return await send_raw(port, b"POST /filter HTTP/1.1\r\nHost: x\r\n" + rest)
 
     assert expected in asyncio.run(story())
+
+
+def test_an_answer_that_nobody_reads_holds_the_budget_only_until_the_timeout(monkeypatch):
+    monkeypatch.setattr(buffers, "TRANSFER_TIMEOUT_S", 3)
+    large = b"x" * (40 * limits.MIB)
+
+    async def status_of(port, body):
+        return (await ask(port, "POST", "/filter", io.BytesIO(body)))[0]
+
+    async def story():
+        async with asyncio.timeout(60), serving() as port:
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            head = b"POST /filter HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"
+            writer.write(head % len(large) + large)
+            assert b" 200 " in await reader.readline()
+            assert [await status_of(port, each) for each in (large, b"{}")] == [503, 200]
+            while await status_of(port, large) != 200:
+                await asyncio.sleep(0.5)
+            writer.close()
+
+    asyncio.run(story())
 
 
 def identity(folder, name):

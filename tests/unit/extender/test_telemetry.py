@@ -339,3 +339,15 @@ def test_nodes_that_cannot_be_written_do_not_hold_up_the_others():
         assert labeller.step(rig.verdicts)
         assert writes.failures == 5
     assert len(written) == len(set(written)) == 13
+
+
+def test_an_essential_pod_is_held_back_only_by_a_policy_that_it_names():
+    rig = Rig(policy("p", dontschedule=[rule("m")]), m={"a": 1, "b": 0})
+    critical = {"spec": {"priorityClassName": "system-node-critical"}}
+    named = {**critical, "metadata": {"labels": {"telemetry-policy": "p"}}}
+    victims = {name: {"Pods": [{"UID": name}], "NumPDBViolations": 1} for name in "ab"}
+    for pod, nodes in ((critical, ["a", "b"]), (named, ["b"])):
+        reply = rig.ask("filter", Pod=pod, NodeNames=["a", "b"])
+        assert (reply["NodeNames"], reply["Error"]) == (nodes, "")
+        reply = rig.ask("preempt", Pod=pod, NodeNameToMetaVictims=victims)
+        assert reply["NodeNameToMetaVictims"] == {name: victims[name] for name in nodes}
