@@ -8,6 +8,7 @@ import yaml
 
 from lab import names, released, workloads
 from lab.agents import ProcessAgent
+from lab.api import ApiError
 from lab.boot.control_plane import limiting_system_priorities
 from lab.daemonset import STATE_DIR, agent_pods, base_objects, import_image
 from lab.manifests import render
@@ -203,12 +204,16 @@ def test_every_pod_is_admitted_where_system_priorities_need_a_quota(cluster, rel
     classes = {spec.get("priorityClassName") for spec in specs} - {None}
     assert len(classes) == 2
 
-    def verdicts():
-        pods = (workloads.pod("probe", priorityClassName=name) for name in classes)
-        return {pod_verdict(cluster, pod, names.NAMESPACE).partition(": [")[0] for pod in pods}
+    def lacks_quota(priority_class):
+        probe = workloads.pod("probe", priorityClassName=priority_class)
+        try:
+            # Any other refusal is for a quota that the controllers have not counted yet.
+            return pod_verdict(cluster, probe, names.NAMESPACE) != ALLOWED
+        except ApiError as error:  # This refusal has the status 500.
+            assert "insufficient quota to match these scopes" in str(error)
+            return True
 
     with limiting_system_priorities():
-        assert verdicts() == {"insufficient quota to match these scopes"}
+        assert all(map(lacks_quota, classes))
         release.upgrade(*whole)
-        # The controllers must first find the API server again, and count the quota.
-        becomes(cluster, verdicts, {ALLOWED}, timeout_s=90)
+        becomes(cluster, lambda: list(filter(lacks_quota, classes)), [], timeout_s=90)
