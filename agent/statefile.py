@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -38,7 +38,7 @@ def load(path: Path, kind: type[Content], version: int) -> Content | None:
         return None
 
 
-def save(path: Path, content: Versioned, durable: bool) -> None:
+def save(path: Path, content: Versioned | dict[str, Any], durable: bool) -> None:
     """Atomic. A durable write waits for the disk, so it does not belong in the tick."""
     draft = path.with_suffix(".new")
     with draft.open("wb") as file:

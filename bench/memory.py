@@ -1,4 +1,4 @@
-"""A BE pod that grows fast, on a node whose memory is mostly held by online pods."""
+"""A BE pod that grows fast on a node that online pods have filled, and the other way round."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bench import rig
+from bench import growing_service, rig
 from bench.benchmark import Benchmark, percentile
 from bench.programs.grower import touched
 from bench.rig import MIB
@@ -33,13 +33,12 @@ _ONLINE = {"cache": (1400, {}), "service": (800, {"memory": "850Mi"})}
 _RESERVE_BYTES = 256 * MIB  # the default, on a node of this size
 _MOST_BYTES = 2048 * MIB  # over twice what is free
 _SAMPLE_S, _TIMEOUT_S = 0.01, 30
-# The taint of one try would keep out the pods of the next.
-_TOLERATIONS = [{"operator": "Exists", "effect": "NoSchedule"}]
 
 
 @dataclass(frozen=True)
 class Settings:
     tries: int = 20
+    service_tries: int = 24  # three of each case
     baseline_tries: int = 3
     megabytes_per_s: int = 500
     hold_s: int = 5  # for how long a pod that cannot be evicted is watched
@@ -69,7 +68,7 @@ class _OnlinePods:
     def _start(self, name: str, mebibytes: int, requests: dict[str, str]) -> Json:
         script = workloads.hold_memory(mebibytes)
         pod = self._node.start(
-            workloads.pod(name, script, level="LS", requests=requests, tolerations=_TOLERATIONS)
+            workloads.pod(name, script, level="LS", requests=requests, tolerations=rig.TOLERATIONS)
         )
         cgroup = rig.quiet(self._node.cgroup(pod))
         self._node.cluster.wait_until(
@@ -101,7 +100,7 @@ def _samples(everything: Cgroup, grower: Cgroup, allocatable_bytes: int) -> Iter
 def _try(node: Node, online: _OnlinePods, case: str, settings: Settings) -> Json:
     cluster = node.cluster
     arguments = (settings.megabytes_per_s * 10**6, _MOST_BYTES, int(case == _STUBBORN))
-    spec = {"restartPolicy": "Never", "tolerations": _TOLERATIONS}
+    spec = {"restartPolicy": "Never", "tolerations": rig.TOLERATIONS}
     if case == _BUDGET:
         cluster.apply(workloads.disruption_budget("grower", 1))
     pod = node.start(rig.python_pod(node, "grower", "grower", *arguments, level="BE", **spec))
@@ -158,7 +157,8 @@ def _summary(samples: list[_Sample], entered_at_s: float) -> dict[str, float]:
 
 
 def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
-    node = agent.node
+    node, bytes_per_s = agent.node, settings.megabytes_per_s * 10**6
+    services = growing_service.measure(agent, settings.service_tries, bytes_per_s, say)
     # The online pods alone are over the default watermark, at which a BE pod could be evicted
     # before it grows. That leaves the fast path on its own.
     node.cluster.configure(
@@ -183,7 +183,13 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
         )
         if not result["unharmed"]:
             online = None
-    return {"megabytes_per_s": settings.megabytes_per_s, "tries": tries}
+    alone = growing_service.baseline(agent, settings.baseline_tries, bytes_per_s, say)
+    return {
+        "megabytes_per_s": settings.megabytes_per_s,
+        "tries": tries,
+        "services": services,
+        "services_without": alone,
+    }
 
 
 def _figures(raw: Json) -> Iterator[Figure]:
@@ -216,12 +222,14 @@ def _figures(raw: Json) -> Iterator[Figure]:
         )
     yield Figure("Lowest available memory", min(column("lowest_available_mib", *_CASES)), "MiB")
     yield Figure(f"  {_BASELINE}", min(column("lowest_available_mib", _BASELINE)), "MiB")
+    services = raw["services"], raw["services_without"]
+    yield from growing_service.figures(*services, raw["megabytes_per_s"])
 
 
 BENCHMARK = Benchmark(
     "memory",
     Settings(),
-    Settings(tries=4, baseline_tries=1, hold_s=2),
+    Settings(tries=4, service_tries=8, baseline_tries=1, hold_s=2),
     _measure,
     _figures,
     needs_python=True,

@@ -16,6 +16,8 @@ from lab.node import Node
 from lab.waiting import wait_until
 
 MIB = 2**20
+# The taint of one try would keep out the pods of the next.
+TOLERATIONS = [{"operator": "Exists", "effect": "NoSchedule"}]
 _PORT = 7000
 
 

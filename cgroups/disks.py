@@ -1,4 +1,4 @@
-"""Per-device I/O caps, treated as one number for all of the node's disks."""
+"""The node's disks, and the lines in which cgroups keep an I/O cap for each."""
 
 import contextlib
 from pathlib import Path
@@ -6,8 +6,6 @@ from pathlib import Path
 from cgroups.model import UNLIMITED
 
 SYS_BLOCK = Path("/sys/block")
-# The disks have different caps.
-MIXED = -2
 _NOT_DISKS = ("loop", "ram", "zram", "sr", "fd")
 
 
@@ -22,20 +20,15 @@ def device_numbers() -> list[str]:
     return numbers
 
 
-def common_cap(text: str, key: str) -> int:
+def cap(text: str, disk: str, key: str) -> int:
     """Reads io.max, where `key` is like "rbps=", or a v1 throttle file, where it is empty."""
-    caps = {}
-    for device, *fields in map(str.split, text.splitlines()):
-        value = next((f.removeprefix(key) for f in fields if f.startswith(key)), "max")
-        if value != "max":
-            caps[device] = int(value)
-    if not caps:
-        return UNLIMITED
-    values = {caps.get(device, UNLIMITED) for device in device_numbers()}
-    return values.pop() if len(values) == 1 else MIXED
+    fields = next(
+        (rest for device, *rest in map(str.split, text.splitlines()) if device == disk), []
+    )
+    value = next((each.removeprefix(key) for each in fields if each.startswith(key)), "max")
+    return UNLIMITED if value == "max" else int(value)
 
 
-def cap_lines(key: str, value: int) -> list[str]:
-    """One write for each disk."""
+def cap_line(disk: str, key: str, value: int) -> str:
     no_cap = "max" if key else "0"
-    return [f"{device} {key}{no_cap if value < 0 else value}" for device in device_numbers()]
+    return f"{disk} {key}{no_cap if value < 0 else value}"

@@ -1,12 +1,21 @@
 """Reading and writing cgroup files. The only module that knows their v1 and v2 names."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Collection
 
 from cgroups import disks, processes, textfile
 from cgroups.layout import Layout
-from cgroups.model import IDLE, NO_MEMORY_LIMIT_FROM_BYTES, UNLIMITED, Knob, MemoryUse
+from cgroups.model import (
+    IDLE,
+    NO_MEMORY_LIMIT_FROM_BYTES,
+    UNLIMITED,
+    Knob,
+    MemoryUse,
+    Process,
+    ProcessId,
+)
 from cgroups.textfile import has_vanished, keyed_number
 
 _OPENEULER_FILES = {Knob.CPU_LEVEL: "cpu.qos_level", Knob.MEMORY_LEVEL: "memory.qos_level"}
@@ -71,13 +80,23 @@ class CgroupFiles:
     def has_idle(self, directory: str) -> bool:
         return self._read_if_present(directory, _IDLE_FILE) is not None
 
-    def settings(self, directory: str, knobs: Collection[Knob]) -> tuple[dict[Knob, int], int]:
+    def is_writable(self, directory: str) -> bool:
+        """Whether a limit could be written. Opening the file tells, and changes nothing."""
+        try:
+            os.close(os.open(self._path(directory, self._names[Knob.QUOTA]), os.O_WRONLY))
+        except OSError as error:
+            return has_vanished(error)
+        return True
+
+    def settings(
+        self, directory: str, knobs: Collection[Knob], disk: str = ""
+    ) -> tuple[dict[Knob, int], int]:
         """Those of the knobs that the cgroup has, and its quota period in microseconds."""
         values = {}
         period = None if self._is_v2 else self._read_if_present(directory, _PERIOD_FILE)
         for knob, name in self._names.items():
             if knob in knobs and (text := self._read_if_present(directory, name)) is not None:
-                values[knob] = self._parse(knob, text)
+                values[knob] = self._parse(knob, text, disk)
                 if name == "cpu.max":
                     period = text.split()[-1]
         if Knob.WEIGHT in values and self._is_idle(directory):
@@ -86,12 +105,12 @@ class CgroupFiles:
             values[Knob.OOM_SCORE] = score
         return values, int(period) if period else _DEFAULT_PERIOD_US
 
-    def write(self, directory: str, knob: Knob, value: int) -> None:
+    def write(self, directory: str, knob: Knob, value: int, disk: str = "") -> None:
         if knob is Knob.OOM_SCORE:
             processes.set_oom_score(self._path(directory, _PROCS_FILE), value)
         elif knob in _IO_MAX_KEYS:
-            for line in disks.cap_lines(self._cap_key(knob), value):
-                self._write(directory, self._names[knob], line)
+            line = disks.cap_line(disk, self._cap_key(knob), value)
+            self._write(directory, self._names[knob], line)
         elif knob is Knob.WEIGHT and value == IDLE:
             self._write(directory, _IDLE_FILE, "1")
         else:
@@ -136,17 +155,36 @@ class CgroupFiles:
 
     def memory_use(self, directory: str) -> MemoryUse:
         stat, prefix = self._read(directory, "memory.stat"), "" if self._is_v2 else "total_"
-        inactive_bytes = keyed_number(stat, f"{prefix}inactive_file")
-        cache_bytes = inactive_bytes + keyed_number(stat, f"{prefix}active_file")
-        charged_bytes = self.charged_bytes(directory)
-        return MemoryUse(charged_bytes, max(0, charged_bytes - inactive_bytes), cache_bytes)
+
+        def optional(*keys: str) -> int:
+            total = 0
+            for key in keys:
+                with contextlib.suppress(ValueError):  # Each cgroup version has its own.
+                    total += keyed_number(stat, key)
+            return total
+
+        inactive = keyed_number(stat, f"{prefix}inactive_file")
+        active = keyed_number(stat, f"{prefix}active_file")
+        charged = self.charged_bytes(directory)
+        working_set = max(0, charged - inactive)
+        unwritten = optional("file_dirty", "file_writeback", "total_dirty", "total_writeback")
+        # New writes are inactive at first, and so outside the working set.
+        droppable = max(0, active - max(0, unwritten - inactive)) + optional("slab_reclaimable")
+        shared = optional(f"{prefix}shmem")
+        return MemoryUse(
+            charged, working_set, inactive + active, min(droppable, working_set), shared
+        )
+
+    def processes(self, directory: str) -> dict[ProcessId, Process]:
+        """Those of a pod or a container, read now."""
+        return processes.beneath(os.path.dirname(self._path(directory, _PROCS_FILE)))
 
     def working_set_bytes(self, directory: str) -> int:
         return self.memory_use(directory).working_set_bytes
 
-    def _parse(self, knob: Knob, text: str) -> int:
+    def _parse(self, knob: Knob, text: str, disk: str) -> int:
         if knob in _IO_MAX_KEYS:
-            return disks.common_cap(text, self._cap_key(knob))
+            return disks.cap(text, disk, self._cap_key(knob))
         if knob is Knob.OOM_WAIT:
             return keyed_number(text, "oom_kill_disable")
         first = text.removeprefix("default ").strip().partition("\n")[0].partition(" ")[0]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from mmap import PAGESIZE
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Version = Literal[1, 2]
 
@@ -34,34 +34,43 @@ class Knob(StrEnum):
     MEMORY_LOW = "memory-low"
     MEMORY_MIN = "memory-min"
     MEMORY_LEVEL = "memory-level"  # openEuler only
-    OOM_WAIT = "oom-wait"  # v1: at 1, a process that meets the limit waits and is not killed
     OOM_SCORE = "oom-score"  # the lowest oom_score_adj among the cgroup's processes
-    FROZEN = "frozen"  # v2
     IO_WEIGHT = "io-weight"  # v2
     BFQ_WEIGHT = "bfq-weight"
-    READ_BPS = "read-bps"  # for each disk, or UNLIMITED, like the next three
+    READ_BPS = "read-bps"  # for one disk, or UNLIMITED, like the next three
     WRITE_BPS = "write-bps"
     READ_IOPS = "read-iops"
     WRITE_IOPS = "write-iops"
+    # These two block the container runtime. They are only ever restored, from an older ledger.
+    OOM_WAIT = "oom-wait"  # v1: at 1, a process that meets the limit waits and is not killed
+    FROZEN = "frozen"  # v2
 
 
 DISK_CAPS = frozenset({Knob.READ_BPS, Knob.WRITE_BPS, Knob.READ_IOPS, Knob.WRITE_IOPS})
 # The others are costly to read, and few pods have them.
-COMMON_KNOBS = frozenset(Knob) - DISK_CAPS - {Knob.OOM_SCORE}
+COMMON_KNOBS = frozenset(Knob) - DISK_CAPS - {Knob.OOM_SCORE, Knob.OOM_WAIT, Knob.FROZEN}
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """One cgroup of a pod. A knob that the kernel does not offer is absent from `values`."""
+    """One cgroup of a pod, or its caps on one disk. A knob that the kernel lacks is absent."""
 
-    path: str  # Relative to the pod's cgroup, which is "".
+    path: str  # Relative to the pod's cgroup, which is "". For a disk, "@MAJOR:MINOR" follows.
     container_id: str | None
     period_us: int
     values: Mapping[Knob, int]
 
     @property
+    def cgroup(self) -> str:
+        return self.path.partition("@")[0]
+
+    @property
+    def disk(self) -> str:
+        return self.path.partition("@")[2]
+
+    @property
     def depth(self) -> int:
-        return self.path.count("/") + 1 if self.path else 0
+        return self.cgroup.count("/") + 1 if self.cgroup else 0
 
     @property
     def may_be_unconfigured(self) -> bool:
@@ -96,6 +105,29 @@ class MemoryUse:
     charged_bytes: int
     working_set_bytes: int  # As kubelet counts it: what is charged, less inactive page cache.
     cache_bytes: int
+    droppable_bytes: int = 0  # Of the working set: clean cache, which the kernel takes at no cost.
+    shared_bytes: int = 0  # Such as files on a tmpfs, which outlive the process that wrote them.
+
+    @property
+    def held_bytes(self) -> int:
+        """What the kernel can't take back."""
+        return self.working_set_bytes - self.droppable_bytes
+
+
+class ProcessId(NamedTuple):
+    """A PID alone could be another process's by the time that it is used."""
+
+    pid: int
+    started_at: int  # In clock ticks since boot.
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    container_id: str
+    name: str
+    resident_bytes: int
+    cpu_ticks: int  # Those of the children that it has waited for are included.
+    is_stopped: bool
 
 
 def _shares(millicores: int) -> int:

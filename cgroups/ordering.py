@@ -30,12 +30,12 @@ class Write:
 def in_safe_order(writes: Iterable[Write]) -> list[Write]:
     """Bursts down; limits up, parents first; limits down, leaves first; bursts up.
 
-    OOM_WAIT is on for as long as the lower memory limit is, so that nothing is killed in between.
+    OOM_WAIT goes off after the lower memory limit has gone, so that nothing is killed in between.
     """
 
     def position(write: Write) -> tuple[int, int]:
         if write.knob is Knob.OOM_WAIT:
-            return (0 if write.value else 3), 0
+            return 3, 0
         if write.knob is Knob.BURST:
             return (0 if write.tightens else 3), 0
         return (2, -write.group.depth) if write.tightens else (1, write.group.depth)

@@ -1,9 +1,13 @@
-"""A cgroup's processes and their OOM score adjustment. It needs the host's PID namespace."""
+"""A cgroup's processes: their use, OOM score and signals. It needs the host's PID namespace."""
 
 import contextlib
 import os
+import signal
+from mmap import PAGESIZE
 from pathlib import Path
 
+from cgroups import layout
+from cgroups.model import Process, ProcessId
 from cgroups.textfile import read_text
 
 # The rest of a larger container inherit the value from these, or keep the runtime's.
@@ -44,9 +48,53 @@ def first_pids(pod_path: str) -> tuple[int, ...]:
     return tuple(sorted(pids))
 
 
-def _pids(procs_path: str) -> list[str]:
+def beneath(path: str) -> dict[ProcessId, Process]:
+    """The processes of a pod's or a container's cgroup, and of all cgroups in it."""
+    found = {}
+    for directory, _, _ in os.walk(path):
+        top = os.path.relpath(directory, path).partition("/")[0]
+        container_id = layout.container_id(top) or ""
+        with contextlib.suppress(OSError):  # The container has just gone.
+            for pid in _pids(f"{directory}/cgroup.procs", most=None):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    identity, process = _described(int(pid), container_id)
+                    found[identity] = process
+    return found
+
+
+def send(process: ProcessId, number: signal.Signals) -> None:
+    """Does nothing if the process has ended. Another user's process takes CAP_KILL."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        # A signal through this descriptor can't reach a later owner of the PID.
+        descriptor = os.open(f"/proc/{process.pid}", os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            identity, found = _described(process.pid, "")
+            try:
+                if identity == process:
+                    signal.pidfd_send_signal(descriptor, number)
+            except PermissionError:
+                if number != signal.SIGCONT or found.is_stopped:  # Else it was never stopped.
+                    raise
+        finally:
+            os.close(descriptor)
+
+
+def _described(pid: int, container_id: str) -> tuple[ProcessId, Process]:
+    # A process chooses its own name, which may hold any bytes.
+    head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
+    fields = tail.split()
+    return ProcessId(pid, int(fields[19])), Process(
+        container_id,
+        name=head.partition("(")[2],
+        resident_bytes=int(fields[21]) * PAGESIZE,
+        cpu_ticks=sum(map(int, fields[11:15])),
+        is_stopped=fields[0] == "T",
+    )
+
+
+def _pids(procs_path: str, most: int | None = _MAX_PROCESSES) -> list[str]:
     # A process of another PID namespace is listed as 0, or not at all.
-    return [pid for pid in Path(procs_path).read_text().split() if pid != "0"][:_MAX_PROCESSES]
+    return [pid for pid in Path(procs_path).read_text().split() if pid != "0"][:most]
 
 
 def are_visible() -> bool:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import PurePosixPath
 
+from cgroups import disks
 from cgroups import layout as names
 from cgroups.files import CgroupFiles
 from cgroups.layout import Layout, subdirectories
-from cgroups.model import COMMON_KNOBS, TIERS_UID, Group, Knob, PodGroups, Tiers
+from cgroups.model import COMMON_KNOBS, DISK_CAPS, TIERS_UID, Group, Knob, PodGroups, Tiers
 from cgroups.watcher import Watcher
 
 # What crun adds beneath a container's own cgroup. Anything else in there was made by
@@ -109,11 +110,14 @@ class Tree:
         # Should a read fail, this expired entry makes the next call try again.
         self._readings[uid] = _Reading(PodGroups(uid, directory, ()), key, now)
         self._first_expiry_at = None
-        found = []
+        found, caps = [], knobs & DISK_CAPS
         for path, container_id in members:
-            values, period_us = self.files.settings(f"{directory}/{path}", knobs)
+            values, period_us = self.files.settings(f"{directory}/{path}", knobs - caps)
             if values:
                 found.append(Group(path, container_id, period_us, values))
+            for disk in disks.device_numbers() if caps and values else ():
+                on_disk, _ = self.files.settings(f"{directory}/{path}", caps, disk)
+                found.append(Group(f"{path}@{disk}", None, period_us, on_disk))
         self._watcher.end(uid)
         groups = PodGroups(uid, directory, tuple(found))
         is_common = knobs <= COMMON_KNOBS and uid != TIERS_UID

@@ -33,6 +33,14 @@ def hold_memory(mebibytes: int) -> str:
     return f"dd if=/dev/zero bs={mebibytes}M count=1 iflag=fullblock | {IDLE}"
 
 
+def grow_memory(mebibytes: int) -> str:
+    """A script in which one process fills memory at up to 500 MB/s, and keeps it."""
+    steps = (
+        f"for _ in $(seq {mebibytes // 25}); do dd if=/dev/zero bs=1M count=25; sleep 0.02; done"
+    )
+    return f"({steps}) 2>/dev/null | dd bs={mebibytes // 25 * 25}M count=1 iflag=fullblock | {IDLE}"
+
+
 def fill_page_cache(mebibytes: int) -> str:
     """A script that writes a file to disk, and then idles."""
     return f"dd if=/dev/zero of=/tmp/cache bs=1M count={mebibytes} conv=fsync && {IDLE}"
@@ -92,6 +100,13 @@ def pod(
             **spec,
         },
     }
+
+
+def with_tmpfs(pod: Json) -> Json:
+    """The pod with a memory emptyDir at /shm in its first container."""
+    pod["spec"]["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "shm", "mountPath": "/shm"}]
+    return pod
 
 
 def deployment(template: Json, replicas: int = 1) -> Json:

@@ -2,7 +2,7 @@
 
 from agent.ledger import Entry, PodEntries
 from agent.policy.plan import PodPlan, Setting
-from cgroups.model import IDLE, UNLIMITED, Group, Knob, PodGroups, is_tighter
+from cgroups.model import DISK_CAPS, IDLE, UNLIMITED, Group, Knob, PodGroups, is_tighter
 from cgroups.ordering import Write, in_safe_order
 
 _UNDO = "Pumice no longer manages it"
@@ -16,7 +16,7 @@ def reconcile(
     writes = []
     entries: PodEntries = {}
     for group in pod.groups:
-        kept = dict(recorded.get(group.path, {}))
+        kept = _entries_of(group, pod, recorded)
         for knob, current in group.values.items():
             entry = kept.pop(knob, None)
             is_first = entry is None
@@ -26,6 +26,8 @@ def reconcile(
                 before = entry.before if entry else _before(group, knob, setting, is_first)
                 value = setting.value
                 if setting.is_minimum and not is_tighter(before, value):
+                    value = before
+                if setting.is_maximum and is_tighter(before, value):
                     value = before
                 if value != current:
                     writes.append(Write(group, knob, value, setting.reason, setting.is_volatile))
@@ -47,9 +49,24 @@ def reconcile(
     return in_safe_order(writes), entries
 
 
+def _entries_of(group: Group, pod: PodGroups, recorded: PodEntries) -> dict[Knob, Entry]:
+    """What the ledger has for the group, counting the forms that earlier releases wrote."""
+    entries = dict(recorded.get(group.path, {}))
+    if group.disk:  # A cap was one entry for all disks.
+        common = recorded.get(group.cgroup, {})
+        return {knob: common[knob] for knob in DISK_CAPS & common.keys()} | entries
+    if any(each.disk for each in pod.groups):
+        entries = {knob: entry for knob, entry in entries.items() if knob not in DISK_CAPS}
+    if waits := recorded.get("", {}).get(Knob.OOM_WAIT):  # New containers inherited it.
+        entries.setdefault(Knob.OOM_WAIT, waits)
+    return entries
+
+
 def _before(group: Group, knob: Knob, setting: Setting, is_first: bool) -> int:
     """What to restore later, for a file that holds no value of ours that the ledger knows of."""
     current = group.values[knob]
+    if setting.is_maximum and is_tighter(current, setting.value):
+        return current
     if knob in _NATIVE_KNOBS and group.may_be_unconfigured:
         return setting.native_value  # The creator's write may land between this reading and ours.
     if setting.is_volatile and is_first and knob is Knob.QUOTA and current != UNLIMITED:

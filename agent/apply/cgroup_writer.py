@@ -1,5 +1,6 @@
 """Writes the plan's cgroup settings, and restores those that it no longer has."""
 
+import errno
 import logging
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 
 from agent.apply.audit import Audit
 from agent.apply.cgroup_diff import reconcile
+from agent.apply.process_writer import ProcessWriter
 from agent.ledger import Ledger, PodEntries
 from agent.policy.plan import Notice, Plan, PodPlan
 from agent.policy.snapshot import Snapshot
@@ -47,6 +49,7 @@ class CgroupWriter:
     def __init__(self, ledger: Ledger, audit: Audit) -> None:
         self._ledger = ledger
         self._audit = audit
+        self._processes = ProcessWriter(ledger, audit)
         self._attempts: dict[_Key, _Attempts] = {}
         self._settled: dict[str, PodPlan] = {}
         # The last plans and pod cgroups, if they left nothing to do.
@@ -63,9 +66,9 @@ class CgroupWriter:
         """A pod that the snapshot lacks keeps what it has, for as long as its cgroup exists."""
         if self._done and self._done[0] is plan.cgroups and self._done[1] is existing_uids:
             return []
-        entries: dict[str, PodEntries] = {
-            uid: {} for uid in self._ledger.pods() if uid not in existing_uids and uid != TIERS_UID
-        }
+        notices = self._processes.apply(snapshot, plan)
+        self._ledger.forget_pods_except({*existing_uids, TIERS_UID})
+        entries: dict[str, PodEntries] = {}
         subjects = [
             (pod.uid, pod.reference, snapshot.cgroups.get(pod.uid)) for pod in snapshot.pods
         ]
@@ -92,7 +95,6 @@ class CgroupWriter:
             settled[uid] = wanted
         self._settled = settled
 
-        notices = []
         try:
             self._ledger.update_pods(entries)
         except OSError as error:
@@ -107,7 +109,7 @@ class CgroupWriter:
         for reference, groups, write in work:
             key = (groups.uid, write.group.path, write.knob, write.value)
             attempts = self._attempts[key] = earlier.get(key) or _Attempts()
-            self._attempt(files, reference, groups, write, attempts, snapshot.now)
+            notices += self._attempt(files, reference, groups, write, attempts, snapshot.now)
             if not self._audit.dry_run:
                 tree.expire(groups.uid)
             if attempts.failures >= _FAILURES_BEFORE_NOTICE:
@@ -130,8 +132,8 @@ class CgroupWriter:
         write: Write,
         attempts: _Attempts,
         now: float,
-    ) -> None:
-        directory = f"{groups.directory}/{write.group.path}"
+    ) -> list[Notice]:
+        directory = f"{groups.directory}/{write.group.cgroup}"
 
         def change() -> bool:
             return self._audit.change(
@@ -139,7 +141,7 @@ class CgroupWriter:
                 f"{reference}, {files.file_name(write.knob)} of {_group_name(write)}",
                 f"{_shown(write.knob, write.old_value)} -> {_shown(write.knob, write.value)}",
                 write.reason,
-                lambda: files.write(directory, write.knob, write.value),
+                lambda: files.write(directory, write.knob, write.value, write.group.disk),
                 write.is_routine,
             )
 
@@ -148,19 +150,22 @@ class CgroupWriter:
                 attempts.running, attempts.was_done = None, False
                 running.result()
             elif now < attempts.retry_at:
-                return
+                return []
             elif _needs_reclaim(files, directory, write):
                 attempts.running = self._slow_writer.submit(change)
             else:
                 change()
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and has_vanished(error):
-                return
+                return []
             log.debug("writing %s in %s failed: %s", write.knob, directory, error)
             delay_s = min(_FIRST_RETRY_S * 2 ** min(attempts.failures, 8), _LONGEST_RETRY_S)
             attempts.failures += 1
             attempts.retry_at = now + delay_s
             attempts.cause = getattr(error, "strerror", None) or str(error)
+            if write.knob is Knob.MEMORY_LIMIT and getattr(error, "errno", 0) == errno.EBUSY:
+                return self._processes.kill_for_limit(files, reference, directory, write.value)
+        return []
 
 
 def _needs_reclaim(files: CgroupFiles, directory: str, write: Write) -> bool:
@@ -174,6 +179,8 @@ def _needs_reclaim(files: CgroupFiles, directory: str, write: Write) -> bool:
 
 def _group_name(write: Write) -> str:
     group = write.group
+    if group.disk:
+        return f"{group.cgroup[:12] or 'the pod'} on disk {group.disk}"
     if group.container_id is None:
         return group.path or "the pod"
     return f"container {group.container_id[:12]}" + (" (inner)" if group.depth > 1 else "")

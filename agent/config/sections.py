@@ -48,6 +48,7 @@ class CpuQos(Struct, frozen=True):
 class MemoryQos(Struct, frozen=True):
     enable: bool = True
     reserve_percent: Annotated[int, Meta(ge=0, le=25)] = field(default=5, name="reservePercent")
+    max_stop_s: Annotated[int, Meta(ge=0, le=3600)] = field(default=120, name="maxStopSeconds")
 
 
 class DiskQos(Struct, frozen=True):

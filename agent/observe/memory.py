@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from agent.policy.interest import Interest
 from agent.policy.snapshot import Memory
 from cgroups import host
 from cgroups.model import UNLIMITED, Knob, MemoryUse, PodGroups
@@ -11,6 +12,7 @@ from cgroups.tree import Tree
 
 _SLOW_READING_INTERVAL_S = 5
 _STUCK_FROM_PERCENT = 40
+_SMALLEST_FALL_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,45 @@ class MemoryGauge:
     threshold_bytes: int
     # Page cache that memory.min keeps from being reclaimed, although it is not in use.
     pinned_cache_bytes: int = 0
+    pinned_droppable_bytes: int = 0  # The same, of the cache that is in use.
 
-    def available_bytes(self) -> int:
-        """Until kubelet starts to evict, for the pods' sake or for the whole machine's."""
-        used_bytes = self.tree.files.working_set_bytes(self.tree.layout.kubepods)
+    def level(self) -> Memory:
+        """What is left until kubelet starts to evict, for the pods' sake or the whole machine's."""
+        use = self.tree.files.memory_use(self.tree.layout.kubepods)
         machine_bytes = host.available_memory_bytes(self.meminfo_path) - self.threshold_bytes
-        return min(self.allocatable_bytes - used_bytes, machine_bytes) - self.pinned_cache_bytes
+        left_bytes = min(self.allocatable_bytes - use.working_set_bytes, machine_bytes)
+        droppable_bytes = max(0, use.droppable_bytes - self.pinned_droppable_bytes)
+        return Memory(left_bytes - self.pinned_cache_bytes, droppable_bytes=droppable_bytes)
 
-    def read(self, batch_pods: Mapping[str, str], pods_below_bytes: float) -> Memory:
-        available_bytes = self.available_bytes()
-        detailed = batch_pods if available_bytes < pods_below_bytes else {}
-        return Memory(available_bytes, _use_of(self.tree, detailed))
+    def read(
+        self,
+        located: Mapping[str, str],
+        batch: Mapping[str, str],
+        interest: Interest,
+        earlier: Memory | None,
+    ) -> Memory:
+        """The pods are given as directories by UID. They are read only when memory is scarce."""
+        memory, tree = self.level(), self.tree
+        online: Mapping[str, MemoryUse] = {}
+        if interest.online_memory or (earlier and has_fallen_fast(earlier, memory)):
+            requesting = interest.online_requests.keys() & located.keys()
+            online = _use_of(tree, {uid: located[uid] for uid in requesting})
+        unfilled = sum(max(0, interest.online_requests[u] - online[u].held_bytes) for u in online)
+        may_lack = unfilled > max(0, memory.obtainable_bytes - interest.reserve_bytes)
+        is_scarce = may_lack or memory.available_bytes < interest.pod_memory_below_bytes
+        may_clamp = may_lack or memory.available_bytes < interest.processes_below_bytes
+        return replace(
+            memory,
+            online=online,
+            pods=_use_of(tree, batch) if is_scarce else {},
+            processes={u: tree.files.processes(d) for u, d in batch.items()} if may_clamp else {},
+        )
+
+
+def has_fallen_fast(earlier: Memory, now: Memory) -> bool:
+    """Whether so much went between two readings that whoever took it is worth a look."""
+    fall_bytes = earlier.obtainable_bytes - now.obtainable_bytes
+    return fall_bytes >= max(_SMALLEST_FALL_BYTES, now.obtainable_bytes // 32)
 
 
 class ProtectedUse:
@@ -50,16 +80,15 @@ class ProtectedUse:
             self._use = _use_of(tree, directories)
             self.working_sets = {uid: use.working_set_bytes for uid, use in self._use.items()}
 
-    def pinned_cache_bytes(self, cgroups: Mapping[str, PodGroups]) -> int:
-        minimums = {
-            uid: cgroups[uid].groups[0].values.get(Knob.MEMORY_MIN, 0)
-            for uid in self._use
-            if uid in cgroups and cgroups[uid].groups
-        }
-        return sum(
-            max(0, min(use.charged_bytes, minimums.get(uid, 0)) - use.working_set_bytes)
-            for uid, use in self._use.items()
-        )
+    def pinned_bytes(self, cgroups: Mapping[str, PodGroups]) -> tuple[int, int]:
+        """The cache that memory.min keeps: outside the working sets, and inside them."""
+        outside = inside = 0
+        for uid, use in self._use.items():
+            if uid in cgroups and cgroups[uid].groups:
+                least = cgroups[uid].groups[0].values.get(Knob.MEMORY_MIN, 0)
+                outside += max(0, min(use.charged_bytes, least) - use.working_set_bytes)
+                inside += max(0, min(use.working_set_bytes, least) - use.held_bytes)
+        return outside, inside
 
 
 class StuckAtHigh:

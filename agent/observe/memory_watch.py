@@ -2,24 +2,26 @@
 
 import math
 
-from agent.observe.memory import MemoryGauge
+from agent.observe.memory import MemoryGauge, has_fallen_fast
 from agent.policy.shortage import ShortageState
-from agent.policy.snapshot import Snapshot
+from agent.policy.snapshot import Memory, Snapshot
 
 # The fastest growth that is still caught as it enters the reserve.
 _GROWTH_BYTES_PER_S = 4 * 2**30
 _SHORTEST_WAIT_S = 0.04
-_WAIT_IN_SHORTAGE_S = 0.25
+# Between ticks while memory is short, or an online pod is taking it.
+_ALERT_TICK_S = 0.25
 
 
 class MemoryWatch:
     def __init__(self) -> None:
-        self._gauge: MemoryGauge | None = None
+        self._seen: tuple[MemoryGauge, Memory] | None = None
         self._reserve_bytes = 0
-        self.due_at = math.inf
+        self._is_short = False
+        self._tick_at = self.due_at = math.inf
 
     def rest(self) -> None:
-        self.due_at = math.inf
+        self._seen, self._tick_at, self.due_at = None, math.inf, math.inf
 
     def follow(
         self,
@@ -28,26 +30,28 @@ class MemoryWatch:
         reserve_bytes: int,
         state: ShortageState,
     ) -> None:
-        self._gauge, self._reserve_bytes = None, reserve_bytes
-        if state.since is not None:
-            wait_s = _SHORTEST_WAIT_S if state.is_settling else _WAIT_IN_SHORTAGE_S
-            self.due_at = snapshot.now + wait_s
-        elif snapshot.memory and reserve_bytes:
-            self._gauge = gauge
-            self._schedule(snapshot.now, snapshot.memory.available_bytes)
+        self._reserve_bytes, self._is_short = reserve_bytes, state.since is not None
+        if self._is_short or state.room.is_following_growth:
+            wait_s = _SHORTEST_WAIT_S if state.is_settling else _ALERT_TICK_S
+            self._tick_at = self.due_at = snapshot.now + wait_s
+        if gauge and snapshot.memory and reserve_bytes:
+            self._seen = gauge, snapshot.memory
+            self._schedule(snapshot.now, snapshot.memory)
 
     def calls_for_tick(self, now: float) -> bool:
         if now < self.due_at:
             return False
-        if self._gauge is None:
+        if self._seen is None or now >= self._tick_at:
             return True
+        gauge, at_last_tick = self._seen
         try:
-            available_bytes = self._gauge.available_bytes()
+            memory = gauge.level()
         except (OSError, ValueError):
             return True
-        self._schedule(now, available_bytes)
-        return available_bytes < self._reserve_bytes
+        self._schedule(now, memory)
+        runs_short = not self._is_short and memory.available_bytes < self._reserve_bytes
+        return runs_short or has_fallen_fast(at_last_tick, memory)
 
-    def _schedule(self, now: float, available_bytes: int) -> None:
-        wait_s = (available_bytes - self._reserve_bytes) / _GROWTH_BYTES_PER_S
-        self.due_at = now + max(wait_s, _SHORTEST_WAIT_S)
+    def _schedule(self, now: float, memory: Memory) -> None:
+        wait_s = (memory.available_bytes - self._reserve_bytes) / _GROWTH_BYTES_PER_S
+        self.due_at = min(self._tick_at, now + max(wait_s, _SHORTEST_WAIT_S))

@@ -1,7 +1,9 @@
 """Joins the API's pods with their cgroups into one snapshot."""
 
 import logging
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from agent.ledger import PodEntries
 from agent.observe.memory import MemoryGauge, ProtectedUse, StuckAtHigh
@@ -18,7 +20,7 @@ from agent.settings import Host
 from cgroups import processes
 from cgroups.files import SETTING_FILES
 from cgroups.layout import LayoutError, discover
-from cgroups.model import COMMON_KNOBS, Knob, PodGroups, Tiers
+from cgroups.model import COMMON_KNOBS, Knob, Tiers
 from cgroups.tree import Tree
 from cgroups.watcher import Watcher
 
@@ -44,6 +46,8 @@ class Observer:
         self._layout_failure = ""
         self._protected = ProtectedUse()
         self._stuck = StuckAtHigh()
+        self._memory: Memory | None = None
+        self._probed_at = -math.inf
         self.watcher = Watcher(SETTING_FILES)
         self.tree: Tree | None = None
         # From the last snapshot: the pod cgroups that exist, what could not be read, and a way
@@ -70,6 +74,10 @@ class Observer:
         if self.tree is None or tiers is None:
             return Snapshot(now, node, pods, usage)
 
+        if now - self._probed_at >= _REDISCOVER_AFTER_S:
+            self._probed_at, is_writable = now, self.tree.files.is_writable(tiers.besteffort)
+            if is_writable != self._kernel.is_writable:
+                self._kernel = replace(self._kernel, is_writable=is_writable)
         self._pods.update(now, self.tree, pods, located, recorded, interest)
         cgroups = self._pods.cgroups
         if self._pods.failure:
@@ -79,12 +87,15 @@ class Observer:
             self._protected.update(now, self.tree, protected)
             slowed = (cgroups[p.uid] for p in pods if p.memory.ratios and p.uid in cgroups)
             self._stuck.update(now, self.tree, slowed)
+            if usage and usage.droppable_bytes:
+                _, pinned = self._protected.pinned_bytes(cgroups)
+                usage = replace(usage, droppable_bytes=max(0, usage.droppable_bytes - pinned))
         return Snapshot(
             now,
             node,
             pods,
             usage,
-            memory=self._read_memory(self.tree, node, tiers, cgroups, batch, interest),
+            memory=self._read_memory(self.tree, node, tiers, located, batch, interest),
             working_sets=self._protected.working_sets,
             cgroups=cgroups,
             tiers=tiers,
@@ -112,11 +123,11 @@ class Observer:
         tree: Tree,
         node: NodeView,
         tiers: Tiers,
-        cgroups: Mapping[str, PodGroups],
+        located: Mapping[str, str],
         batch: Mapping[str, str],
         interest: Interest,
     ) -> Memory | None:
-        allocatable = node.allocatable.get(MEMORY)
+        allocatable, earlier, self._memory = node.allocatable.get(MEMORY), self._memory, None
         if not (allocatable and interest.pod_memory_below_bytes):
             return None
         kubepods = (g for g in tiers.cgroups.groups if g.path == tree.layout.kubepods)
@@ -129,15 +140,15 @@ class Observer:
             self._host.meminfo_path,
             allocatable,
             threshold,
-            self._protected.pinned_cache_bytes(cgroups),
+            *self._protected.pinned_bytes(self._pods.cgroups),
         )
         try:
-            memory = gauge.read(batch, interest.pod_memory_below_bytes)
+            self._memory = gauge.read(located, batch, interest, earlier)
         except (OSError, ValueError) as error:
             self.failures[MEMORY] = str(error)
             return None
         self.memory_gauge = gauge
-        return memory
+        return self._memory
 
     def _read_tiers(self, now: float, expect_pods: bool) -> Tiers | None:
         tiers = None
@@ -179,6 +190,7 @@ class Observer:
             has_idle=files.has_idle(layout.kubepods),
             can_reclaim=files.can_reclaim(layout.kubepods),
             shows_processes=processes.are_visible(),
+            is_writable=self._kernel.is_writable,
         )
         return tiers
 

@@ -81,12 +81,15 @@ class UsageMeter:
         batch_pods: Mapping[str, str],
         interest: Interest,
     ) -> Usage:
+        droppable_bytes = 0  # The host's figure leaves such cache out already.
         if self._include_system:
-            read_memory = partial(host.used_memory_bytes, self._paths.meminfo_path)
+            used = self._try(MEMORY, partial(host.used_memory_bytes, self._paths.meminfo_path))
+        elif use := self._try(MEMORY, partial(tree.files.memory_use, tree.layout.kubepods)):
+            used, droppable_bytes = use.working_set_bytes, use.droppable_bytes
         else:
-            read_memory = partial(tree.files.working_set_bytes, tree.layout.kubepods)
+            used = None
         node_key = _NODE if self._include_system else _PODS
-        node = _known({CPU: millicores.get(node_key), MEMORY: self._try(MEMORY, read_memory)})
+        node = _known({CPU: millicores.get(node_key), MEMORY: used})
 
         # The node's CPU figure still includes part of what a pod used before it vanished.
         pods = {
@@ -95,18 +98,29 @@ class UsageMeter:
             if uid in self._present_pods and uid not in batch_pods
         }
         ranked = node.get(MEMORY, 0) >= interest.pod_use_from_bytes or now >= interest.sample_at
+        droppable = {}
         for uid, directory in batch_pods.items():
-            memory = (
-                _unless_gone(partial(tree.files.working_set_bytes, directory)) if ranked else None
-            )
+            use = _unless_gone(partial(tree.files.memory_use, directory)) if ranked else None
+            memory = use.working_set_bytes if use else None
             pods[uid] = _known({CPU: millicores.get(uid), MEMORY: memory})
+            if use:
+                droppable[uid] = use.droppable_bytes
         self._present_pods = frozenset(batch_pods)
 
         shared = None
         if self._exclusive_cores and {node_key, _PODS, *tree.layout.tiers} <= millicores.keys():
             system = max(0, millicores[node_key] - millicores[_PODS])
             shared = system + sum(millicores[tier] for tier in tree.layout.tiers)
-        return Usage(now, node, pods, shared, self._exclusive_cores, has_pod_memory=ranked)
+        return Usage(
+            now,
+            node,
+            pods,
+            shared,
+            self._exclusive_cores,
+            has_pod_memory=ranked,
+            droppable_bytes=droppable_bytes,
+            pod_droppable_bytes=droppable,
+        )
 
     def _read_cpu_counters(self, tree: Tree, batch_pods: Mapping[str, str]) -> dict[str, int]:
         readers = {_PODS: partial(tree.files.cpu_time_ns, tree.layout.kubepods)}
@@ -131,7 +145,7 @@ class UsageMeter:
             policy = None
         self._exclusive_cores = policy not in (None, "", "none")
 
-    def _try(self, resource: str, read: Callable[[], int]) -> int | None:
+    def _try(self, resource: str, read: Callable[[], T]) -> T | None:
         try:
             return read()
         except (OSError, ValueError) as error:
@@ -139,7 +153,7 @@ class UsageMeter:
             return None
 
 
-def _unless_gone(read: Callable[[], int]) -> int | None:
+def _unless_gone(read: Callable[[], T]) -> T | None:
     """A pod's figure only ranks victims, so one that cannot be read is simply left out."""
     try:
         return read()

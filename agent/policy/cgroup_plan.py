@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from agent.config.sections import Config
-from agent.policy import burst, disk, limits, priority, protection, shortage, throttle
+from agent.policy import burst, clamp, disk, limits, priority, protection, readback, throttle
 from agent.policy.options import Feature
 from agent.policy.plan import PodPlan, PodSettings
 from agent.policy.snapshot import Snapshot
@@ -17,7 +17,7 @@ def advance(state: State, snapshot: Snapshot, config: Config, active: Set[Featur
     """While no input has changed, the plans stay the same object."""
     observed = (snapshot.pods, snapshot.cgroups, snapshot.tiers, snapshot.working_sets)
     held = (state.throttle.caps, state.shortage.clamps, snapshot.stuck_containers)
-    inputs = (observed, held, snapshot.kernel, config, active)
+    inputs = (observed, held, snapshot.kernel, snapshot.node.kubelet_release, config, active)
     is_same = inputs == state.pod_plan_inputs
     plans = state.pod_plans if is_same else pod_plans(snapshot, config, active, state)
     return replace(state, pod_plans=plans, pod_plan_inputs=inputs)
@@ -28,17 +28,22 @@ def pod_plans(
 ) -> dict[str, PodPlan]:
     """By pod UID. A plan in `state` is used again while all that it was made from is the same."""
     has_best_effort_batch = priority.has_best_effort_batch(snapshot)
-    shared = (snapshot.kernel, config, active, has_best_effort_batch, snapshot.stuck_containers)
+    platform = (snapshot.kernel, snapshot.node.kubelet_release)
+    shared = (platform, config, active, has_best_effort_batch, snapshot.stuck_containers)
     plans = {}
     for pod in snapshot.pods:
-        if cgroups := snapshot.cgroups.get(uid := pod.uid):
+        # The cgroup of a pod that has ended is about to go, so it is left as it is.
+        if (cgroups := snapshot.cgroups.get(uid := pod.uid)) and not pod.gone_for_scheduler:
             held = state.throttle.caps.get(uid), state.shortage.clamps.get(uid)
             inputs: object = (pod, cgroups, held, snapshot.working_sets.get(uid), shared)
             plan = state.pod_plans.get(uid)
             if plan is None or plan.inputs != inputs:
                 wanted = _pod_settings(pod, cgroups, snapshot, config, active, state)
-                guarded = pod.is_batch and Feature.MEMORY_QOS in active
-                plan = PodPlan(wanted, shortage.strays(cgroups) if guarded else {}, inputs)
+                plan = PodPlan(wanted, inputs=inputs)
+                if pod.is_batch and held[1]:
+                    signals = clamp.signals(held[1], cgroups, state.shortage.reason)
+                    plan = replace(plan, signals=signals)
+                plan = readback.made_safe(plan, pod, snapshot.node, snapshot.kernel.cgroup_version)
             plans[uid] = plan
     if tiers := snapshot.tiers:
         inputs = (snapshot.pods, tiers.cgroups, None, snapshot.working_sets, shared)
@@ -79,8 +84,8 @@ def _pod_settings(
     # A pod can become an online one while a failed reading holds the caps and clamps as they are.
     if pod.is_batch and pod.limits and (cap := state.throttle.caps.get(pod.uid)):
         wanted |= throttle.settings(pod.limits, cgroups, cap, state.throttle.reason, version)
-    if pod.is_batch and (clamp := state.shortage.clamps.get(pod.uid)):
-        wanted |= shortage.settings(pod, clamp, state.shortage.reason, version)
+    if pod.is_batch and (held := state.shortage.clamps.get(pod.uid)):
+        wanted |= clamp.settings(pod, held, wanted, state.shortage.reason)
     if pod.wants_burst and Feature.CPU_BURST in active and snapshot.kernel.has_burst:
         wanted |= burst.settings(pod, cgroups, wanted)
     return wanted

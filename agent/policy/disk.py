@@ -19,9 +19,9 @@ def caps(config: DiskQos) -> dict[Knob, int]:
 
 def settings(cgroups: PodGroups, config: DiskQos, version: Version) -> PodSettings:
     # On v1 a cap does not reach a cgroup's children.
-    capped = [group.path for group in cgroups.groups if bool(group.path) == (version == 1)]
+    capped = [g.path for g in cgroups.groups if g.disk and bool(g.cgroup) == (version == 1)]
     return _weights("", config, "it is a BE pod") | {
-        (path, knob): Setting(cap, "that is the cap for BE pods", UNLIMITED)
+        (path, knob): Setting(cap, "that is the cap for BE pods", UNLIMITED, is_maximum=True)
         for path in capped
         for knob, cap in caps(config).items()
         if cap

@@ -1,6 +1,6 @@
 """Whom to evict when memory is about to run out."""
 
-from agent.config.sections import Config, MemoryQos
+from agent.config.sections import Config
 from agent.policy import shortage, wording
 from agent.policy.eviction import PRESSURE_MESSAGE, ranked
 from agent.policy.options import MEMORY
@@ -20,8 +20,13 @@ def order(
         return None
     available, grace_s = snapshot.memory.available_bytes, config.evicting.emergency_grace_period_s
     reserve = shortage.reserve_bytes(snapshot.node, config.memory_qos)
-    use = {uid: each.working_set_bytes for uid, each in snapshot.memory.pods.items()}
-    needed = reserve * shortage.RELIEVED_FROM - available
+    needed = reserve * shortage.RELIEVED_FROM - available if short.is_low else 0
+    is_for_room = short.room.lacking_bytes > needed
+    needed = max(needed, short.room.lacking_bytes)
+    use = {
+        uid: each.held_bytes if is_for_room else each.working_set_bytes
+        for uid, each in snapshot.memory.pods.items()
+    }
     leaving = [pod for pod in snapshot.pods if pod.uid in use and pod.terminating]
     # A pod that was already leaving, at its own pace, is hurried before any other is touched.
     unhurried = [pod for pod in leaving if pod.grace_period_s > grace_s]
@@ -40,6 +45,6 @@ def order(
         return None
     reason = f"{short.reason}; {wording.amount(MEMORY, needed)} must go"
     # By the default reserve, or a mistaken one would get around the rate limit.
-    default_reserve = shortage.reserve_bytes(snapshot.node, MemoryQos())
-    is_emergency = available < default_reserve * shortage.RELIEVED_FROM
+    is_low = available < shortage.default_reserve_bytes(snapshot.node) * shortage.RELIEVED_FROM
+    is_emergency = is_low or short.room.lacking_bytes > 0
     return EvictionOrder(PRESSURE_MESSAGE.format(MEMORY), reason, candidates, needed, is_emergency)

@@ -1,11 +1,11 @@
 """Which of the costlier readings the policies need next."""
 
 import math
-from collections.abc import Set
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
 
 from agent.config.sections import Config
-from agent.policy import disk, protection, shortage
+from agent.policy import disk, protection, room, shortage
 from agent.policy.memo import remember_last
 from agent.policy.node import NodeView
 from agent.policy.options import MEMORY, Feature, Options, active_features
@@ -25,7 +25,10 @@ class Interest:
     sample_at: float = math.inf  # The offer needs their memory too, from then on.
     stall_percent: int = 0  # Look for stalls of at least this much; 0 for not at all.
     reserve_bytes: int = 0  # Follow available memory; 0 for not at all.
-    pod_memory_below_bytes: float = 0
+    pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
+    processes_below_bytes: float = 0  # And its processes.
+    online_requests: Mapping[str, int] = field(default_factory=dict)  # Of memory, by UID.
+    online_memory: bool = False  # Read those pods' memory, even if none is being taken fast.
 
 
 def interest_of(
@@ -42,15 +45,24 @@ def interest_of(
         last_at, interval_s = state.offer.sampled_at, config.oversubscription.sample_interval_s
         sample_at = -math.inf if last_at is None else last_at + interval_s - _HALF_A_TICK_S
         interest = replace(interest, sample_at=sample_at)
-    if config.mode.pause or not any(pod.is_batch and not pod.finished for pod in pods):
+    if config.mode.pause or not any(map(shortage.may_hold_memory, pods)):
         return interest
     if Feature.CPU_THROTTLE in active:
         interest = replace(interest, stall_percent=config.cpu_throttling.stall_percent)
     if Feature.MEMORY_QOS in active:
         reserve = shortage.reserve_bytes(node, config.memory_qos)
-        over_watermark = state.pressure and state.pressure.hits.get(MEMORY)
-        below = math.inf if over_watermark else reserve * shortage.RECLAIM_BELOW
-        interest = replace(interest, reserve_bytes=reserve, pod_memory_below_bytes=below)
+        over_watermark = node.allocatable.get(MEMORY, 0) - interest.pod_use_from_bytes
+        is_short = state.shortage.since is not None
+        interest = replace(
+            interest,
+            reserve_bytes=reserve,
+            pod_memory_below_bytes=(
+                math.inf if is_short else max(over_watermark, reserve * shortage.RECLAIM_BELOW)
+            ),
+            processes_below_bytes=math.inf if is_short else reserve,
+            online_requests=room.requests_of(pods),
+            online_memory=room.needs_reading(state.shortage.room, pods),
+        )
     return interest
 
 

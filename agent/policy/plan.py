@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent.policy.node import NodeView, Stored
-from cgroups.model import Knob
+from cgroups.model import Knob, ProcessId
 from kube.objects import Reference
 from netqos.model import Shaping
 
@@ -18,20 +18,14 @@ class Setting:
     native_value: int
     # A higher value that someone else has set, such as kubelet's own memory.min, stays.
     is_minimum: bool = False
+    # Likewise a lower one, such as kubelet's own memory.high.
+    is_maximum: bool = False
     # It is written often, so single writes are neither logged nor saved in the ledger.
     is_volatile: bool = False
 
 
 # By the group's path within its pod, and the knob.
 PodSettings = dict[tuple[str, Knob], Setting]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class PodPlan:
-    settings: PodSettings  # What is not listed is restored.
-    # Settings to take back if they are found in force, although the ledger does not have them.
-    strays: PodSettings
-    inputs: object = None  # All that it was made from.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +35,25 @@ class Notice:
     subject: Reference
     reason: str
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    """What is to become of a pod's processes. One that is no longer listed as stopped runs on."""
+
+    stopped: frozenset[ProcessId] = frozenset()
+    killed: frozenset[ProcessId] = frozenset()
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PodPlan:
+    settings: PodSettings  # What is not listed is restored.
+    # Settings to take back if they are found in force, although the ledger does not have them.
+    strays: PodSettings = field(default_factory=dict)
+    inputs: object = None  # All that it was made from.
+    signals: Signals = Signals()
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def settings(
             if each.limit_bytes and 0 < ratios.high_ratio < 100 and not is_stuck:
                 high = memory_limit_bytes(each.limit_bytes * ratios.high_ratio // 100)
                 wanted[group.path, Knob.MEMORY_HIGH] = Setting(
-                    high, reason, memory_limit_bytes(None)
+                    high, reason, memory_limit_bytes(None), is_maximum=True
                 )
     return wanted
 

@@ -1,16 +1,18 @@
 """When memory runs short: reclaim BE pods' cache, then stop them growing until there is room."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent.config.sections import MemoryQos
-from agent.policy import wording
+from agent.policy import clamp, room, wording
+from agent.policy.clamp import Clamp
 from agent.policy.node import NodeView
 from agent.policy.options import MEMORY
-from agent.policy.plan import PodSettings, Reclaim, Setting
-from agent.policy.snapshot import Snapshot
+from agent.policy.plan import PodSettings, Reclaim
+from agent.policy.room import RoomState
+from agent.policy.snapshot import Memory, Snapshot
 from agent.policy.workload import Workload
-from cgroups.model import UNLIMITED, Knob, PodGroups, Version, memory_limit_bytes
+from cgroups.model import PodGroups
 
 _MIB = 2**20
 _SMALLEST_RESERVE_BYTES = 256 * _MIB
@@ -18,22 +20,27 @@ _SMALLEST_RESERVE_BYTES = 256 * _MIB
 RECLAIM_BELOW, RELIEVED_FROM = 3, 2
 _SMALLEST_RECLAIM_BYTES, _RECLAIM_STEP_BYTES = 8 * _MIB, 64 * _MIB
 _RECLAIMS_PER_TICK = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Clamp:
-    limit_bytes: int
-    frozen: bool = False
+# Enough for the runtime to start a probe or a container.
+_SMALLEST_ROOM_BYTES = 16 * _MIB
+# A killed process's memory is free within this time. A tmpfs has to wait for kubelet.
+_KILL_WITHIN_S = 2
+# kubelet gives every container this long, whatever grace its eviction asked for.
+_SHORTEST_GRACE_S = 2
 
 
 @dataclass(frozen=True)
 class ShortageState:
     since: float | None = None  # None while there is enough.
+    is_low: bool = False  # The reserve has been touched, and there aren't two of them yet.
     clamps: Mapping[str, Clamp] = field(default_factory=dict)  # By pod UID.
     reason: str = ""
-    is_settling: bool = False  # A clamp was only just set, and may have come too late to hold.
-    # Set while online pods wait for memory that they requested. No batch memory may be sold then.
-    room_reason: str = ""
+    is_settling: bool = False  # A clamp has only just changed, and may not hold yet.
+    room: RoomState = field(default_factory=RoomState)
+
+    @property
+    def room_reason(self) -> str:
+        """Set while online pods wait for memory that they requested. None may be sold then."""
+        return self.room.reason
 
 
 def reserve_bytes(node: NodeView, config: MemoryQos) -> int:
@@ -44,66 +51,78 @@ def reserve_bytes(node: NodeView, config: MemoryQos) -> int:
     )
 
 
+def default_reserve_bytes(node: NodeView) -> int:
+    """For what a mistaken setting must not be able to enlarge."""
+    return reserve_bytes(node, MemoryQos())
+
+
 def advance(state: ShortageState, snapshot: Snapshot, config: MemoryQos) -> ShortageState:
     """Only a measurement ends a shortage: an eviction that was granted has freed nothing yet."""
     memory, reserve = snapshot.memory, reserve_bytes(snapshot.node, config)
-    if not reserve or not any(pod.is_batch and not pod.finished for pod in snapshot.pods):
+    if not reserve:
         return ShortageState()
-    if memory is None:
+    has_batch = any(map(may_hold_memory, snapshot.pods))
+    if memory is None and has_batch:
         return state
-    if memory.available_bytes >= reserve * (1 if state.since is None else RELIEVED_FROM):
-        return ShortageState()
+    margin = min(reserve, default_reserve_bytes(snapshot.node))
+    needed = room.advance(state.room, snapshot, margin)
+    if memory is None or not has_batch:
+        return ShortageState(room=needed)
+    is_low = memory.available_bytes < reserve * (RELIEVED_FROM if state.is_low else 1)
+    if not (is_low or needed.lacking_bytes):
+        return ShortageState(room=needed)
 
-    # The room that is left to each pod lets a write land before a fast one has outgrown it.
-    # Working sets, or a pod could go on turning its idle page cache into memory in use.
-    sizes = {uid: use.working_set_bytes for uid, use in memory.pods.items()}
-    total = max(1, sum(sizes.values()))
-    clamps = {}
-    for uid, size_bytes in sizes.items():
-        room = reserve // 8 * size_bytes // total + reserve // 8 // len(sizes)
-        clamp = state.clamps.get(uid)
-        if clamp is None or (
-            snapshot.kernel.cgroup_version == 1 and size_bytes > clamp.limit_bytes
-        ):
-            clamp = Clamp(memory_limit_bytes(size_bytes + room))
-        elif snapshot.kernel.cgroup_version == 2 and size_bytes > clamp.limit_bytes + room:
-            # memory.high only slows a pod down.
-            clamp = Clamp(clamp.limit_bytes, frozen=True)
-        clamps[uid] = clamp
-    reason = state.reason or (
-        f"only {wording.amount(MEMORY, max(0, memory.available_bytes))} of memory was available, "
-        f"less than the reserve of {wording.amount(MEMORY, reserve)}"
-    )
+    clamps = _clamps(state.clamps, snapshot, memory, reserve, config.max_stop_s)
+    for pod in snapshot.roster.leaving_batch:
+        if pod.uid in clamps and _is_too_slow(pod, memory, needed.time_left_s):
+            processes = memory.processes.get(pod.uid, {})
+            doomed = (
+                key for key, each in processes.items() if each.container_id in pod.running_ids
+            )
+            clamps[pod.uid] = replace(clamps[pod.uid], killed=frozenset(doomed))
+    reason = needed.reason
+    if not needed.lacking_bytes:
+        reason = (state.is_low and state.reason) or (
+            f"only {wording.amount(MEMORY, max(0, memory.available_bytes))} of memory was "
+            f"available, less than the reserve of {wording.amount(MEMORY, reserve)}"
+        )
     since = snapshot.now if state.since is None else state.since
-    return ShortageState(since, clamps, reason, is_settling=clamps != state.clamps)
+    return ShortageState(since, is_low, clamps, reason, clamps != state.clamps, needed)
 
 
-def settings(pod: Workload, clamp: Clamp, reason: str, version: Version) -> PodSettings:
-    """A pod at its clamp waits. It is not killed, which would override its disruption budget."""
-    sizes = pod.limits.pod if pod.limits else None
-    own_bytes = sizes and (sizes.batch.memory_limit or sizes.native.memory_limit)
-    if own_bytes and own_bytes <= clamp.limit_bytes:
-        return {}
-    if version == 1:
-        native_bytes = memory_limit_bytes(sizes.native.memory_limit if sizes else None)
-        return {
-            ("", Knob.OOM_WAIT): Setting(1, reason, 0),
-            ("", Knob.MEMORY_LIMIT): Setting(clamp.limit_bytes, reason, native_bytes),
-        }
-    frozen = (
-        {("", Knob.FROZEN): Setting(1, f"it kept growing; {reason}", 0)} if clamp.frozen else {}
-    )
-    return {("", Knob.MEMORY_HIGH): Setting(clamp.limit_bytes, reason, UNLIMITED), **frozen}
+def may_hold_memory(pod: Workload) -> bool:
+    """Whether it is a BE pod that runs, or one whose tmpfs kubelet may not have unmounted yet."""
+    return pod.is_batch and (pod.terminating or not pod.finished)
 
 
 def strays(cgroups: PodGroups) -> PodSettings:
-    """What must never outlast a clamp. A container that starts under one inherits OOM_WAIT."""
-    stopped = Setting(1, "", 0)
-    high = next((g.values.get(Knob.MEMORY_HIGH) for g in cgroups.groups if not g.path), None)
-    slowed = Setting(high or UNLIMITED, "", UNLIMITED)
-    return {("", Knob.FROZEN): stopped, ("", Knob.MEMORY_HIGH): slowed} | {
-        (g.path, Knob.OOM_WAIT): stopped for g in cgroups.groups
-    }
+    return {}
+
+
+def _clamps(
+    earlier: Mapping[str, Clamp], snapshot: Snapshot, memory: Memory, reserve: int, max_stop_s: int
+) -> dict[str, Clamp]:
+    """Together the pods may still take a quarter of the reserve, and the larger ones more of it."""
+    total = max(1, sum(use.held_bytes for use in memory.pods.values()))
+    leaving = {pod.uid for pod in snapshot.roster.leaving_batch}
+    clamps, step = {}, max(_SMALLEST_ROOM_BYTES, reserve // 8)
+    for uid, use in memory.pods.items():
+        processes = memory.processes.get(uid, {})
+        if uid in earlier:
+            # A stopped process could not act on its SIGTERM.
+            stop_s = 0 if uid in leaving else max_stop_s
+            clamps[uid] = clamp.advance(earlier[uid], snapshot.now, use, processes, step, stop_s)
+        else:
+            share = reserve // 8 * use.held_bytes // total + reserve // 8 // len(memory.pods)
+            clamps[uid] = Clamp(use.held_bytes + max(_SMALLEST_ROOM_BYTES, share), processes)
+    return clamps
+
+
+def _is_too_slow(pod: Workload, memory: Memory, time_left_s: float) -> bool:
+    """Whether an online pod would run out of memory before this evicted one has gone."""
+    has_files = memory.pods[pod.uid].shared_bytes >= _SMALLEST_ROOM_BYTES
+    is_evicted = pod.terminating and pod.evictable and pod.grace_period_s <= _SHORTEST_GRACE_S
+    return is_evicted and time_left_s < (room.LOOKAHEAD_S if has_files else _KILL_WITHIN_S)
 
 
 def reclaims(snapshot: Snapshot) -> tuple[Reclaim, ...]:

@@ -8,7 +8,7 @@ from agent.policy.memo import remember_last
 from agent.policy.node import NodeView
 from agent.policy.options import CPU
 from agent.policy.workload import Workload
-from cgroups.model import MemoryUse, PodGroups, Tiers, Version
+from cgroups.model import MemoryUse, PodGroups, Process, ProcessId, Tiers, Version
 
 # Millicores for "cpu" and bytes for "memory".
 Amounts = Mapping[str, int]
@@ -49,6 +49,16 @@ class Memory:
 
     available_bytes: int  # Until kubelet starts to evict.
     pods: Mapping[str, MemoryUse] = field(default_factory=dict)  # BE pods, while memory is short.
+    droppable_bytes: int = 0  # Cache that kubelet counts as in use, but the kernel would give up.
+    # Online pods that have a request, while one is new or memory is being taken fast.
+    online: Mapping[str, MemoryUse] = field(default_factory=dict)
+    # By the UID of each BE pod, while a clamp is near or in force.
+    processes: Mapping[str, Mapping[ProcessId, Process]] = field(default_factory=dict)
+
+    @property
+    def obtainable_bytes(self) -> int:
+        """What a pod could get with nobody being killed."""
+        return self.available_bytes + self.droppable_bytes
 
 
 @dataclass(frozen=True)

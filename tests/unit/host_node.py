@@ -55,9 +55,10 @@ class HostNode:
         """Returns the notices of the last tick."""
         for _ in range(count):
             self.now += 1
-            interest = interest_of(self.view, self.pods, self.config, self.options, self.state)
+            pods = tuple(self.pods)
+            self.interest = interest_of(self.view, pods, self.config, self.options, self.state)
             self.snapshot = self.observer.snapshot(
-                self.now, self.view, tuple(self.pods), self.ledger.pods(), interest
+                self.now, self.view, pods, self.ledger.pods(), self.interest
             )
             self.plan, self.state = decide(self.snapshot, self.config, self.options, self.state)
             notices = [*self.observer.notices(self.view), *self.plan.notices]

@@ -1,12 +1,10 @@
 """The fast path. The node has 16 GiB, so its reserve is about 820 MiB."""
 
-import threading
 from dataclasses import replace
 
 from agent.observe.memory_watch import MemoryWatch
-from agent.policy.decide import parting_plan
 from agent.policy.snapshot import Kernel, Memory
-from cgroups.model import UNLIMITED, Knob, MemoryUse
+from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, FakeClockNode, config, container, node, pod
 from tests.unit.host_node import HostNode
 
@@ -83,48 +81,6 @@ def use(kernel, all_mib, pod_mib):
     kernel.set_use(POD, charged_bytes=pod_mib * MIB)
 
 
-def stops(host, kernel):
-    knobs = (
-        (Knob.MEMORY_LIMIT, Knob.OOM_WAIT)
-        if kernel.version == 1
-        else (Knob.MEMORY_HIGH, Knob.FROZEN)
-    )
-    return [host.value(POD, knob) for knob in knobs]
-
-
-def test_a_growing_pod_is_stopped_without_being_killed_and_let_go_afterwards(kernel):
-    host = filling(kernel)
-    host.tick()
-    assert stops(host, kernel) == [UNLIMITED, 0]
-    use(kernel, 15600, 4100)
-    assert [notice.reason for notice in host.tick()] == ["MemoryShort"]
-    limit_bytes, waits = stops(host, kernel)
-    assert 4100 * MIB < limit_bytes < 4400 * MIB and waits == (kernel.version == 1)
-    if kernel.version == 2:
-        use(kernel, 16100, 4600)
-        host.tick()
-        assert stops(host, kernel) == [limit_bytes, 1]
-    host.restart()
-    use(kernel, 8000, 4000)
-    host.tick()
-    assert stops(host, kernel) == [UNLIMITED, 0]
-
-
-def test_an_agent_that_exits_lets_go_of_clamps_and_throttles(kernel):
-    host = filling(kernel)
-    host.config = config(cpuThrottlingConfig={"enable": True})
-    use(kernel, 15600, 4100)
-    host.tick(2)
-    parting = parting_plan(host.snapshot, host.config, host.options, host.plan)
-    released = {
-        knob
-        for _, knob in host.plan.cgroups["ab"].settings.keys()
-        - parting.cgroups["ab"].settings.keys()
-    }
-    clamp = {Knob.MEMORY_LIMIT, Knob.OOM_WAIT} if kernel.version == 1 else {Knob.MEMORY_HIGH}
-    assert released == {Knob.QUOTA, *clamp}
-
-
 def test_the_whole_machine_running_short_counts_too(kernel):
     host = filling(kernel)
     use(kernel, 5000, 4000)
@@ -144,10 +100,19 @@ def test_between_ticks_memory_is_watched_more_closely_as_it_falls(kernel):
         host.observer.memory_gauge, replace(host.snapshot, now=0), 820 * MIB, host.state.shortage
     )
     assert 0.4 < watch.due_at < 0.6
-    use(kernel, 15500, 4000)
-    assert not watch.calls_for_tick(0.6) and watch.due_at < 0.7
-    use(kernel, 15600, 4000)
-    assert watch.calls_for_tick(0.7)
+    use(kernel, 13540, 4000)
+    assert not watch.calls_for_tick(0.6)
+    use(kernel, 13700, 4000)
+    assert watch.calls_for_tick(1.2), "someone takes memory fast"
+
+    use(kernel, 15560, 4000)
+    host.tick()
+    watch.follow(
+        host.observer.memory_gauge, replace(host.snapshot, now=0), 820 * MIB, host.state.shortage
+    )
+    assert watch.due_at < 0.05 and not watch.calls_for_tick(0.05)
+    use(kernel, 15570, 4000)
+    assert watch.calls_for_tick(0.1), "the reserve is touched"
 
 
 def test_cache_that_memory_min_pins_is_not_available(kernel):
@@ -164,7 +129,7 @@ def test_cache_that_memory_min_pins_is_not_available(kernel):
 
 def test_idle_page_cache_is_no_room_to_grow_into():
     n = FakeClockNode(pods=[pod("big", "BE")])
-    n.run(1, short=Memory(800 * MIB, {"big": MemoryUse(4 * GIB, 2 * GIB, 2 * GIB)}))
+    n.run(1, short=Memory(800 * MIB, {"big": MemoryUse(4 * GIB, 3 * GIB, 2 * GIB, GIB)}))
     assert n.state.shortage.clamps["big"].limit_bytes < 2.25 * GIB
 
 
@@ -193,23 +158,13 @@ def test_waiting_evictions_are_called_off_when_the_shortage_ends():
     assert n.view.tainted and not n.state.may_evict
 
 
-def test_a_slow_clamp_that_lands_after_the_shortage_is_still_undone(kernel, monkeypatch):
-    host, landing = filling(kernel), threading.Event()
-
-    def slowly(path, text):
-        if threading.current_thread() is not threading.main_thread():
-            landing.wait(30)
-            kernel.set_use(POD, charged_bytes=4000 * MIB)
-        kernel.write_text(path, text)
-
-    monkeypatch.setattr("cgroups.textfile.write_text", slowly)
-    use(kernel, 15600, 0)
-    kernel.set_use(POD, charged_bytes=8 * GIB, inactive_bytes=4 * GIB)
-    host.tick()
-    kernel.set_use("kubepods", charged_bytes=8 * GIB)
-    host.tick(3)
-    landing.set()
-    host.writer.finish_slow_writes()
-    assert stops(host, kernel)[0] != UNLIMITED
+def test_clean_active_cache_is_droppable_but_still_counts_against_the_reserve(kernel):
+    host = filling(kernel)
+    use(kernel, 15000, 4000)
+    prefix, dirty = ("", "file_dirty") if kernel.version == 2 else ("total_", "total_dirty")
+    lines = [f"{prefix}inactive_file {100 * MIB}", f"{prefix}active_file {900 * MIB}"]
+    kernel.path("kubepods", "memory.stat").write_text("\n".join([*lines, f"{dirty} {300 * MIB}\n"]))
     host.tick(2)
-    assert stops(host, kernel) == [UNLIMITED, 0]
+    assert host.snapshot.usage.node["memory"] == 14900 * MIB
+    assert host.snapshot.usage.droppable_bytes == 700 * MIB
+    assert host.snapshot.memory.available_bytes == (16384 - 14900) * MIB

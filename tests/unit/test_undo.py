@@ -183,3 +183,44 @@ def test_a_feature_that_is_switched_on_reaches_running_pods_in_one_tick(host):
     host.config = config()
     host.tick()
     assert cpu(host) == [(200000, 200000)] * 2
+
+
+def test_entries_of_a_later_release_are_kept_beside_those_that_are_undone(host, kernel):
+    host.tick()
+    path = host.folder / "ledger.json"
+    content = json.loads(path.read_text())
+    content["pods"]["ab"]["c1"]["cpu-future"] = {"was": [1, 2]}
+    path.write_text(json.dumps(content | {"threads": {"ab": 7}}))
+    host.restart()
+    host.options = OFF
+    host.tick(2)
+    assert cpu(host) == [(UNLIMITED, 0)] * 2 and host.ledger.is_empty
+    content = json.loads(path.read_text())
+    assert content["pods"] == {"ab": {"c1": {"cpu-future": {"was": [1, 2]}}}}
+    assert content["threads"] == {"ab": 7}
+    kernel.remove(POD)
+    host.tick()
+    assert json.loads(path.read_text())["pods"] == {}
+
+
+def test_a_network_item_that_could_not_be_saved_is_not_remembered(tmp_path):
+    ledger = Ledger(tmp_path, "boot")
+    (tmp_path / "ledger.new").mkdir()
+    with pytest.raises(OSError):
+        ledger.remember_network("item")
+    assert ledger.network_items() == frozenset()
+
+
+def test_a_clamp_that_the_first_release_left_is_lifted(host, kernel):
+    left = {Knob.OOM_WAIT: (0, 1)} if kernel.version == 1 else {Knob.FROZEN: (0, 1)}
+    left[Knob.MEMORY_LIMIT if kernel.version == 1 else Knob.MEMORY_HIGH] = (UNLIMITED, 2**30)
+    host.tick()
+    host.ledger.update_pods({"ab": {"": {k: Entry(old, (new,)) for k, (old, new) in left.items()}}})
+    for knob, (_, value) in left.items():
+        host.set(POD, knob, value)
+    if kernel.version == 1:
+        host.set(APP, Knob.OOM_WAIT, 1)  # It started under the clamp.
+    host.restart()
+    host.tick(2)
+    assert {knob: host.value(POD, knob) for knob in left} == {k: v[0] for k, v in left.items()}
+    assert kernel.version == 2 or host.value(APP, Knob.OOM_WAIT) == 0

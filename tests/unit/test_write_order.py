@@ -55,11 +55,10 @@ def test_every_step_between_two_valid_states_is_valid(old, new, data):
 
 
 @seeded
-@given(st.sampled_from([UNLIMITED, 2**30]), st.booleans(), st.data())
-def test_a_clamp_is_never_in_force_while_the_kernel_may_kill(own_limit, clamping, data):
+@given(st.sampled_from([UNLIMITED, 2**30]), st.data())
+def test_an_older_agents_clamp_is_lifted_before_the_kernel_may_kill(own_limit, data):
     limit, wait = ("", Knob.MEMORY_LIMIT), ("", Knob.OOM_WAIT)
-    free, clamped = {limit: own_limit, wait: 0}, {limit: 2**20, wait: 1}
-    state, wanted = (dict(free), clamped) if clamping else (dict(clamped), free)
+    state, wanted = {limit: 2**20, wait: 1}, {limit: own_limit, wait: 0}
     for write in in_safe_order(data.draw(st.permutations(writes_between(state, wanted)))):
         state[write.group.path, write.knob] = write.value
         assert state[wait] or state[limit] == own_limit

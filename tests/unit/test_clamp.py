@@ -1,0 +1,197 @@
+"""Clamps and limits on real processes, which a fake cgroup tree lists as a pod's."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from agent.policy.decide import parting_plan
+from cgroups.model import UNLIMITED, Knob
+from tests.unit.builders import BATCH_MEMORY, GIB, config, container, pod
+from tests.unit.host_node import HostNode
+
+MIB = 2**20
+POD = "kubepods/besteffort/podab"
+APP = f"{POD}/c1"
+# Takes so many MiB for each line that it reads, and works a little.
+PROGRAM = """
+import sys, time
+kept = []
+for line in sys.stdin:
+    kept.append(b"x" * int(line) * 2**20)
+    until = time.process_time() + 0.03
+    while time.process_time() < until: pass
+    print(flush=True)
+"""
+
+
+class Program:
+    def __init__(self):
+        command = [sys.executable, "-S", "-c", PROGRAM]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.take(0)
+
+    def take(self, mebibytes):
+        self.process.stdin.write(b"%d\n" % mebibytes)
+        self.process.stdin.flush()
+        self.process.stdout.readline()
+
+    def becomes(self, state):
+        """S for sleeping, T for stopped, Z for ended."""
+        stat, deadline = Path(f"/proc/{self.process.pid}/stat"), time.monotonic() + 10
+        while stat.read_text().rpartition(") ")[2][0] != state and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return stat.read_text().rpartition(") ")[2][0] == state
+
+
+@pytest.fixture
+def programs(kernel):
+    kernel.make(APP)
+    started = [Program(), Program()]
+    procs = kernel.path(APP, "cpu.idle").with_name("cgroup.procs")
+    procs.write_text("".join(f"{each.process.pid}\n" for each in started))
+    yield started
+    for each in started:
+        each.process.kill()
+        each.process.communicate()
+
+
+def use(kernel, all_mib, pod_mib):
+    kernel.set_use("kubepods", charged_bytes=all_mib * MIB)
+    kernel.set_use(POD, charged_bytes=pod_mib * MIB)
+
+
+def clamped(kernel, workload=None):
+    """The node has 16 GiB, so the pod may take 205 MiB more, and then steps of 102."""
+    kernel.make(APP)
+    host = HostNode(kernel, [workload or pod("ab", "BE", containers=[container("c1")])])
+    use(kernel, 15600, 4000)
+    assert [notice.reason for notice in host.tick()] == ["MemoryShort"]
+    return host
+
+
+def stopped(kernel, grower):
+    host = clamped(kernel)
+    grower.take(64)
+    use(kernel, 15810, 4210)
+    host.tick()
+    assert grower.becomes("T")
+    return host
+
+
+def test_only_the_process_that_grows_is_stopped_and_no_cgroup_blocks_anything(kernel, programs):
+    grower, server = programs
+    host = clamped(kernel)
+    server.take(0)
+    grower.take(64)
+    use(kernel, 15810, 4210)
+    host.tick()
+    assert grower.becomes("T") and server.becomes("S")
+    blocking = [Knob.OOM_WAIT] if kernel.version == 1 else [Knob.FROZEN, Knob.MEMORY_HIGH]
+    assert {host.value(POD, knob) for knob in blocking} <= {0, UNLIMITED}
+    assert host.value(POD, Knob.MEMORY_LIMIT) == UNLIMITED
+
+
+def test_growth_that_no_process_shows_stops_those_that_have_run(kernel, programs):
+    writer, sleeper = programs
+    host = clamped(kernel)
+    writer.take(0)
+    use(kernel, 15810, 4210)
+    host.tick()
+    assert writer.becomes("T") and sleeper.becomes("S")
+
+
+def test_the_next_agent_resumes_what_a_killed_one_had_stopped(kernel, programs):
+    host = stopped(kernel, programs[0])
+    content = json.loads((host.folder / "processes.json").read_text())
+    assert content["version"] == 1 and content["stopped"]["ab"][0][0] == programs[0].process.pid
+    host.restart()
+    use(kernel, 8000, 4210)
+    host.tick(2)
+    assert programs[0].becomes("S") and not host.ledger.stopped()
+
+
+def test_a_pid_that_is_now_another_process_gets_no_signal(kernel, programs):
+    pid, boot = programs[0].process.pid, {"version": 1, "boot_id": "boot"}
+    programs[0].process.send_signal(19)
+    host = HostNode(kernel, [pod("ab", "BE")])
+    (host.folder / "processes.json").write_text(json.dumps(boot | {"stopped": {"ab": [[pid, 1]]}}))
+    host.restart()
+    host.tick()
+    assert programs[0].becomes("T") and not host.ledger.stopped()
+
+
+def test_an_agent_that_exits_lets_go_of_clamps_and_throttles(kernel, programs):
+    host = stopped(kernel, programs[0])
+    host.config = config(cpuThrottlingConfig={"enable": True})
+    host.tick(2)
+    assert host.value(POD, Knob.QUOTA) != UNLIMITED
+    parting = parting_plan(host.snapshot, host.config, host.options, host.plan)
+    snapshot = host.observer.snapshot(
+        host.now, host.view, tuple(host.pods), host.ledger.pods(), host.interest
+    )
+    host.writer.apply(host.observer.tree, snapshot, parting, host.observer.directories)
+    assert programs[0].becomes("S") and host.value(POD, Knob.QUOTA) == UNLIMITED
+
+
+@pytest.mark.parametrize("way_out", ["time", "deletion"])
+def test_a_stopped_pod_runs_on_under_an_ordinary_limit_in_the_end(kernel, programs, way_out):
+    host = stopped(kernel, programs[0])
+    host.tick(119)
+    assert programs[0].becomes("T")
+    if way_out == "deletion":
+        host.config = config(memoryQosConfig={"maxStopSeconds": 3600})
+        host.pods = [pod("ab", "BE", metadata={"deletionTimestamp": "now"})]
+    host.tick(2)
+    assert programs[0].becomes("S")
+    assert host.value(POD, Knob.MEMORY_LIMIT) // MIB == 4210 + 102
+    use(kernel, 8000, 100)
+    host.tick()
+    assert host.value(POD, Knob.MEMORY_LIMIT) == UNLIMITED
+
+
+def test_without_processes_to_stop_the_clamp_is_a_limit_whatever_the_pod_declares(kernel):
+    app = container("c1", limits={"memory": "128Mi"})  # The kernel does not have that limit.
+    host = clamped(kernel, pod("ab", "BE", containers=[app]))
+    use(kernel, 15810, 4210)
+    host.tick()
+    assert host.value(POD, Knob.MEMORY_LIMIT) // MIB == 4210 + 102
+
+
+def test_a_slow_limit_that_lands_after_the_shortage_is_still_undone(kernel, monkeypatch):
+    host, landing = clamped(kernel), threading.Event()
+
+    def slowly(path, text):
+        if threading.current_thread() is not threading.main_thread():
+            landing.wait(30)
+            kernel.set_use(POD, charged_bytes=4000 * MIB)
+        kernel.write_text(path, text)
+
+    monkeypatch.setattr("cgroups.textfile.write_text", slowly)
+    kernel.set_use(POD, charged_bytes=9 * GIB, inactive_bytes=4 * GIB)
+    host.tick()
+    kernel.set_use("kubepods", charged_bytes=8 * GIB)
+    host.tick(3)
+    landing.set()
+    host.writer.finish_slow_writes()
+    assert host.value(POD, Knob.MEMORY_LIMIT) != UNLIMITED
+    host.tick(2)
+    assert host.value(POD, Knob.MEMORY_LIMIT) == UNLIMITED
+
+
+@pytest.mark.parametrize("kernel", [1], indirect=True)
+def test_where_v1_refuses_a_limit_below_use_the_largest_process_is_killed(kernel, programs):
+    large, small = programs
+    large.take(64)
+    kernel.set_use(APP, charged_bytes=80 * MIB)
+    containers = [container("c1", limits={BATCH_MEMORY: "32Mi"}), container("c2")]
+    host = HostNode(kernel, [pod("ab", "BE", containers=containers)])
+    deadline = time.monotonic() + 10
+    while not (notices := host.tick()) and time.monotonic() < deadline:
+        time.sleep(0.01)  # The write is made on another thread.
+    assert [notice.reason for notice in notices] == ["MemoryLimitExceeded"]
+    assert large.becomes("Z") and small.becomes("S")
