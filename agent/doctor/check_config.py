@@ -1,6 +1,6 @@
 """Finds the configuration that an agent would run on, and holds it against measured use."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
 from agent.config.document import ConfigError, parse
@@ -34,17 +34,21 @@ def in_force(facts: Facts) -> InForce:
 
 def _merged(facts: Facts) -> tuple[Config | None, list[Finding]]:
     cluster, name = facts.cluster, f"{facts.namespace}/{CONFIGMAP_NAME}"
-    kept = _for_node(facts.state.last_good_config or "", facts)
-    last_good = None if isinstance(kept, str) else kept[0]
+    labels = cluster.node.labels if cluster.node else {}
+    last_good = _last_good(facts, labels)
     if cluster.unreachable or "configmaps" in cluster.errors:
         basis = "the agent's last good configuration" if last_good else "the defaults"
         detail = f"The ConfigMap cannot be read, so this report assumes {basis}"
         return last_good or Config(), [Finding("config", Verdict.UNKNOWN, detail)]
+    if cluster.configmap is None and last_good not in (None, Config()):
+        detail = f"{name} was deleted, so the agent keeps the last good configuration"
+        fix = "Create it again. For the defaults, give it an empty globalConfig"
+        return last_good, [Finding("config", Verdict.WARNING, detail, fix)]
     if cluster.configmap is None:
         detail = f"There is no ConfigMap {name}, so an agent starts with the defaults"
         return Config(), [Finding("config", Verdict.WORKS, detail)]
     text = cluster.configmap.get(CONFIGMAP_KEY)
-    result = f"it has no key {CONFIGMAP_KEY}" if text is None else _for_node(text, facts)
+    result = f"it has no key {CONFIGMAP_KEY}" if text is None else _for_node(text, labels, facts)
     if not isinstance(result, str):
         config, warnings = result
         findings = [Finding("config", Verdict.WARNING, warning, _CORRECT) for warning in warnings]
@@ -56,8 +60,18 @@ def _merged(facts: Facts) -> tuple[Config | None, list[Finding]]:
     return None, [Finding("config", Verdict.FAILS, detail, _CORRECT)]
 
 
-def _for_node(text: str, facts: Facts) -> tuple[Config, tuple[str, ...]] | str:
-    labels = facts.cluster.node.labels if facts.cluster.node else {}
+def _last_good(facts: Facts, labels: Mapping[str, str]) -> Config | None:
+    """Where today's labels select an invalid entry, the agent goes by the earlier ones."""
+    for chosen in (labels, facts.state.last_good_labels):
+        kept = _for_node(facts.state.last_good_config or "", chosen, facts)
+        if not isinstance(kept, str):
+            return kept[0]
+    return None
+
+
+def _for_node(
+    text: str, labels: Mapping[str, str], facts: Facts
+) -> tuple[Config, tuple[str, ...]] | str:
     try:
         document = parse(text)
         return document.for_node(labels, facts.at.timestamp()), document.warnings
@@ -100,8 +114,8 @@ def _watermarks(config: Config, policy: Policy, resource: str, percent: int) -> 
         fix = f"If that use is normal, raise both {key} watermarks above it, or use another node"
     elif percent > low and policy is Policy.EXTEND:  # `peak` resumes without getting there.
         detail = (
-            f"{use}, over the low watermark of {low}%: after an eviction, nothing is offered "
-            "until online use itself falls"
+            f"{use}, over the low watermark of {low}%: after an eviction, the taint stays for "
+            "all of taintHoldSeconds, and the offer stays capped until online use itself falls"
         )
         fix = f"If that use is normal, raise {key}LowWatermark above {percent}"
     else:

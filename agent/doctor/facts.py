@@ -90,6 +90,7 @@ class StateFacts:
     problem: str | None = None
     set_aside: tuple[str, ...] = ()
     last_good_config: str | None = None
+    last_good_labels: Mapping[str, str] = field(default_factory=dict)  # The node's, back then.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from agent.settings import Settings
 class _LastConfig(msgspec.Struct):
     version: Literal[1]
     text: str
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 def gather(settings: Settings) -> Facts:
@@ -69,8 +70,9 @@ def read_state(directory: Path) -> StateFacts:
     # Not LastConfig, which would move a damaged file aside.
     try:
         data = (directory / last_config.FILE_NAME).read_bytes()
-        last_good = msgspec.json.decode(data, type=_LastConfig).text
+        kept = msgspec.json.decode(data, type=_LastConfig)
+        text, labels = kept.text, kept.labels
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
-        last_good = None
+        text, labels = None, {}
     set_aside = () if problem else sorted(path.name for path in directory.glob("*.unreadable"))
-    return StateFacts(str(directory), nearest == directory, problem, tuple(set_aside), last_good)
+    return StateFacts(str(directory), nearest == directory, problem, tuple(set_aside), text, labels)

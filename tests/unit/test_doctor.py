@@ -232,6 +232,21 @@ def test_another_pods_cleanup_annotation_is_no_uninstall(whose):
     assert diagnose(facts(cluster=LEAVING, **whose)).mode == "active"
 
 
+def test_a_pause_outlasts_its_configmap_as_it_does_in_the_agent():
+    kept = {"last_good_config": "globalConfig: {modeConfig: {pause: true}}"}
+    assert diagnose(facts(cluster={"configmap": None}, state=kept)).mode == "paused"
+
+
+def test_an_agent_whose_new_label_selects_an_invalid_entry_stays_active(tmp_path):
+    entry = {"selector": {"matchLabels": OPTED_IN}, "evictingConfig": {"monitorInterval": 0}}
+    text = json.dumps({"globalConfig": {}, "nodesConfig": [entry]})
+    kept = LastConfig(tmp_path)
+    kept.keep(text, {"pool": "a"})
+    kept.flush()
+    assert diagnose(facts(config=text)).mode == "observing"
+    assert diagnose(facts(config=text, state=read_state(tmp_path))).mode == "active"
+
+
 def test_a_deleted_node_is_a_mode_but_one_that_cannot_be_listed_is_not():
     assert diagnose(facts(cluster={"node": None})).mode == "node-missing"
     assert diagnose(facts(cluster={"node": None, "errors": {"nodes": "403"}})).mode == "active"
