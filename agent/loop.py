@@ -225,6 +225,9 @@ class Loop:
         was_live = self._is_owner and MANAGED_LABEL in snapshot.node.labels
         appliers = self._live if was_live or not self._is_dry else self._rehearsal
         plan = release.plan(snapshot, self._settings.options, stays=True)
+        # Not while the uninstall is held up, since it may yet be called off.
+        if appliers is self._live and not plan.node.managed:
+            self._configuration.forget()
         notice = Notice(snapshot.node.reference, "CleaningUp", message)
         return [notice, *self._apply(appliers, snapshot, plan, may_evict=False)]
 

@@ -1,15 +1,17 @@
 """What the whole loop does, and what it says of itself."""
 
 import json
+from dataclasses import replace
 from unittest.mock import MagicMock
 
 import pytest
 
 from agent import loop
+from agent.last_config import LastConfig
 from agent.load import LoadMeter
 from agent.status import report
 from netqos.model import Status
-from tests.unit.builders import batch_pod, pod
+from tests.unit.builders import BATCH_CPU, batch_pod, node, pod
 from tests.unit.loop_rig import AGENTS_POD, rig, watched
 
 POD = "kubepods/besteffort/podab"
@@ -67,3 +69,22 @@ def test_metrics_status_and_load_agree_on_whether_it_evicts(
     assert [each.labels["mode"] for each in series.samples if each.value] == [status.mode] == [mode]
     has_room = json.loads(meter.answer(4))["memory"]["room"] is not None
     assert ("Eviction" in status.features) == has_room == (mode == "active")
+
+
+def test_the_last_good_configuration_goes_only_once_the_node_is_clean(
+    kernel, tmp_path, monkeypatch
+):
+    kernel.make("kubepods/besteffort", "kubepods/burstable")
+    kept = LastConfig(tmp_path)
+    monkeypatch.setattr(loop, "LastConfig", lambda _: kept)
+    agent, _, cluster = rig(tmp_path, monkeypatch, VALID, LEAVING)
+
+    def is_kept_after_a_tick(seen):
+        cluster.nodes = watched(seen)
+        agent.tick(0)
+        kept.flush()
+        return (tmp_path / "configuration.json").exists()
+
+    clean = node()
+    assert is_kept_after_a_tick(replace(clean, allocatable={**clean.allocatable, BATCH_CPU: 100}))
+    assert not is_kept_after_a_tick(clean)
