@@ -51,7 +51,7 @@ def advance(state: Handover, snapshot: Snapshot) -> Handover:
             elif pod.gone_for_scheduler:
                 continue
             until = snapshot.now + _PREEMPTOR_WAIT_S
-        elif before is None and state.pods is not None and snapshot.is_live(pod):
+        elif before is None and state.pods is not None and _takes_a_place(pod, snapshot):
             amounts.subtract(pod.batch_requests)
     for gone in earlier.values():
         # Without a grace period a pod is deleted at once, often before it is seen as preempted.
@@ -63,6 +63,14 @@ def advance(state: Handover, snapshot: Snapshot) -> Handover:
 
 def _is_making_way(pod: Workload) -> bool:
     return pod.preempted and pod.terminating
+
+
+def _takes_a_place(pod: Workload, snapshot: Snapshot) -> bool:
+    """False for a new pod that is too large for what is published, which kubelet will reject."""
+    requested, published = snapshot.roster.requested, snapshot.node.capacity
+    return snapshot.is_live(pod) and all(
+        requested[name] <= published.get(name, 0) for name in pod.batch_requests
+    )
 
 
 def _unadmitted(snapshot: Snapshot) -> list[Workload]:

@@ -49,12 +49,11 @@ def _fit(
     # If victims used twice what they had requested, so may the next pods.
     share = state.requested_percent.get(resource, 100)
     used = {uid: each.get(resource, 0) for uid, each in usage.pods.items()}
-    online = max(0, usage.node[resource] - sum(used.values()))
+    online, excess = max(0, usage.node[resource] - sum(used.values())), 0
     # The offer covers what BE pods request. What they use beyond that is as good as online use.
-    excess = sum(
-        max(0, used.get(pod.uid, 0) - pod.batch_requests.get(name, 0) * 100 // share)
-        for pod in snapshot.roster.live_batch
-    )
+    for pod in snapshot.roster.live_batch:
+        if (beyond := used.get(pod.uid, 0) - pod.batch_requests.get(name, 0) * 100 // share) > 0:
+            excess += beyond
     target = allocatable * min(100, pressure.target_percent(config, resource)) // 100
     # In whole points, or every ripple would be published.
     points = max(0, target - online - excess) * 100 // allocatable

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from agent.config.sections import Config, CpuThrottling
-from agent.policy import harvest, oversubscription, throttle
+from agent.policy import harvest, headroom, oversubscription, throttle
 from agent.policy.node import NodeView, Stored
 from agent.policy.options import CPU, MEMORY, Options
 from agent.policy.oversubscription import OfferState
@@ -171,8 +171,8 @@ class _Node:
     def _publish(self, config: Config, snapshot: Snapshot, sample: bool = False) -> None:
         if sample:
             self._offer = oversubscription.advance(self._offer, snapshot, config, self._options)
-        pressed = self._pressure.tainted, self._pressure.causes, self._pressure.fits
-        inputs = (self._offer.held, len(snapshot.pods), pressed, config)
+        caps = {r: headroom.cap(self._pressure, r) for r in self._pressure.causes}
+        inputs = (self._offer.held, len(snapshot.pods), self._pressure.tainted, caps, config)
         if inputs == self._published_from:
             return
         self._published_from = inputs

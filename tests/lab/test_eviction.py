@@ -102,7 +102,7 @@ def test_a_budget_passes_eviction_to_the_next_victim_and_no_further(cluster, nod
     assert is_running(cluster, pods["critical"])
 
 
-def test_the_taint_gives_way_to_a_zero_offer_and_others_taints_survive(cluster, node, agent):
+def test_the_taint_gives_way_to_a_capped_offer_and_others_taints_survive(cluster, node, agent):
     oversubscribe(node, agent, evicting=memory_watermarks(90, 95))
     node.start(workloads.pod("service", workloads.hold_memory(percent_in_mib(node, 6)), level="LS"))
     node.start(workloads.deployment(batch_pod("batch", memory="64Mi")))

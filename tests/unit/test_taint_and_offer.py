@@ -254,6 +254,8 @@ def test_preemption_at_the_floor_takes_no_more_victims_than_it_needs(size, victi
     cluster.run(60)
     assert cluster.offer("cpu") == 4 * jobs.requests["cpu"]
     cluster.apps.append(urgent := honest("urgent", cpu=size, priority=10))
+    cluster.run(10)
+    cluster.bind(honest("rejected", cpu=3000))
     cluster.run(240)
     assert (len(cluster.preempted), len(cluster.running(urgent))) == (victims, victims > 0)
     assert cluster.offer("cpu") == sum(m.app.requests["cpu"] for m in cluster.running())
