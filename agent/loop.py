@@ -144,7 +144,7 @@ class Loop:
             self.observer.snapshot(now, node, pods, recorded, interest),
             has_local_changes=not self._ledger.is_empty or self._live.network.has_changes,
         )
-        notices += self.observer.notices(node)
+        notices += [*self.observer.notices(node), *cluster.notices()]
 
         plan = None
         if leaving or self._is_dry:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from agent.config.switches import colocation_on
 from agent.ledger import PodEntries
-from agent.policy import kept_limits, limits, oversubscription, release, shortage
+from agent.policy import kept_limits, limits, oversubscription, readback, release
 from agent.policy.memo import remember_last
-from agent.policy.node import MANAGED_LABEL, Stored
+from agent.policy.node import MANAGED_LABEL, NodeView, Stored
 from agent.policy.plan import NodeGoal, Plan, PodPlan, Setting
 from agent.policy.snapshot import Snapshot
 from agent.policy.workload import Workload
@@ -40,7 +40,9 @@ def plan(snapshot: Snapshot, recorded: Mapping[str, PodEntries], reason: str) ->
         offers={name: oversubscription.withdrawal(snapshot, name) for name in names},
     )
     version = snapshot.kernel.cgroup_version
-    return Plan(goal, _pod_plans(snapshot.pods, snapshot.cgroups, recorded, version, is_opted_in))
+    return Plan(
+        goal, _pod_plans(snapshot.pods, snapshot.cgroups, recorded, node, version, is_opted_in)
+    )
 
 
 @remember_last
@@ -48,13 +50,15 @@ def _pod_plans(
     pods: tuple[Workload, ...],
     cgroups: Mapping[str, PodGroups],
     recorded: Mapping[str, PodEntries],
+    node: NodeView,
     version: Version,
     is_opted_in: bool,
 ) -> dict[str, PodPlan]:
     plans = {TIERS_UID: PodPlan({}, {})} if TIERS_UID in recorded else {}
     for pod in pods:
         if (entries := recorded.get(pod.cgroup_uid)) and (groups := cgroups.get(pod.uid)):
-            plans[pod.uid] = _pod_plan(pod, groups, entries, version, is_opted_in)
+            kept = _pod_plan(pod, groups, entries, version, is_opted_in)
+            plans[pod.uid] = readback.made_safe(kept, pod, node, version)
     return plans
 
 
@@ -69,4 +73,4 @@ def _pod_plan(
             current = group.values.get(knob)
             if knob in _LOW_PRIORITY and current is not None and entry.is_ours(current):
                 kept[group.path, knob] = Setting(current, "it is a BE pod", entry.before)
-    return PodPlan(kept, shortage.strays(cgroups) if pod.is_batch else {})
+    return PodPlan(kept)

@@ -47,7 +47,10 @@ class Feed(Follower[Raw], Generic[Raw]):
 
     def _list(self) -> str:
         version, listed = "", set[str]()
-        for version, objects in self._api.pages(self._path, self._kind, self._query):  # noqa: B007
+        pages = self._api.pages(
+            self._path, self._kind, self._query, lambda odd: listed.add(odd.identity.uid)
+        )
+        for version, objects in pages:  # noqa: B007
             changes = [change for raw in objects for change in self._changes(raw)]
             listed.update(raw.metadata.uid for raw in objects)
             self._hand_over_gently(changes)

@@ -26,6 +26,7 @@ Kind = TypeVar("Kind", bound=Object)
 _CONNECT_TIMEOUT_S = 5
 _REQUEST_TIMEOUT_S = 10
 _MAX_RETRY_AFTER_S = 300
+_MAX_ERROR_BYTES = 64 * 1024
 
 
 class CredentialsError(Exception):
@@ -205,7 +206,10 @@ class Api:
                     self._credentials = self._reload()
             if response.status >= 300:
                 retry_after = response.headers.get("Retry-After", "")
-                raise ApiError.from_status(response.status, response.data, retry_after)
+                answer = response.data if preload else response.read(_MAX_ERROR_BYTES)
+                response.close()
+                response.release_conn()
+                raise ApiError.from_status(response.status, answer, retry_after)
         except (urllib3.exceptions.HTTPError, OSError, config.ConfigException) as error:
             raise ApiError(f"no answer from the API server: {error}") from error
         return response

@@ -12,7 +12,7 @@ from lab.layout import run_dir
 T = TypeVar("T")
 
 # Owners come before their pods, which they would otherwise replace.
-_WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "Job", "PodDisruptionBudget")
+_WORKLOAD_KINDS = ("Deployment", "DaemonSet", "ReplicaSet", "Job", "PodDisruptionBudget")
 
 
 class Cluster(Api):

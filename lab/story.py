@@ -33,6 +33,8 @@ _EVICTION_MESSAGE = "Evict offline pod due to cpu resource pressure"
 # it overruns by a 10 ms scheduler tick. The rest is long enough to save up a full burst again.
 _QUOTA_MS, _SPIKE_MS, _REST_MS = 30, 42, 230
 _SPIKES_S = 20
+# The first offer counts the agent's start as use, and only every sixth sample mends a small error.
+_OFFER_SETTLES_S = 8
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def offer_idle_resources(node: Node, say: Say) -> list[Figure]:
     say(f"Labelling {node.name} with {names.OVERSUBSCRIPTION_LABEL}=true")
     _switch_on(node)
     pods = node.pods_cgroup()
-    idle_millicores = _amount(node, "cpu") - pods.measure_millicores(2)
+    idle_millicores = _amount(node, "cpu") - pods.measure_millicores(_OFFER_SETTLES_S)
     idle_bytes = _amount(node, "memory") - pods.working_set_bytes()
     millicores, memory_bytes = _amount(node, names.BATCH_CPU), _amount(node, names.BATCH_MEMORY)
     say(f"{idle_millicores:.0f} millicores and {idle_bytes / _MIB:.0f} MiB are idle")

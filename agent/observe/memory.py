@@ -1,17 +1,16 @@
 """How far the node is from running out of memory. Cheap enough to ask many times a second."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from agent.policy.interest import Interest
 from agent.policy.snapshot import Memory
 from cgroups import host
-from cgroups.model import UNLIMITED, Knob, MemoryUse, PodGroups
+from cgroups.model import Knob, MemoryUse, PodGroups
 from cgroups.tree import Tree
 
 _SLOW_READING_INTERVAL_S = 5
-_STUCK_FROM_PERCENT = 40
 _SMALLEST_FALL_BYTES = 16 * 2**20
 
 
@@ -89,34 +88,6 @@ class ProtectedUse:
                 outside += max(0, min(use.charged_bytes, least) - use.working_set_bytes)
                 inside += max(0, min(use.working_set_bytes, least) - use.held_bytes)
         return outside, inside
-
-
-class StuckAtHigh:
-    """Finds the containers that memory.high has all but stopped. The kernel never ends that."""
-
-    def __init__(self) -> None:
-        self._due_at = 0.0
-        self.container_ids: frozenset[str] = frozenset()
-
-    def update(self, now: float, tree: Tree, pods: Iterable[PodGroups]) -> None:
-        """A container stays listed for as long as it runs, or it would only get stuck again."""
-        if now < self._due_at:
-            return
-        self._due_at = now + _SLOW_READING_INTERVAL_S
-        stuck: set[str] = set()
-        for pod in pods:
-            stuck |= pod.container_ids & self.container_ids
-            for group in pod.groups:
-                high_bytes = group.values.get(Knob.MEMORY_HIGH, UNLIMITED)
-                if group.container_id and high_bytes != UNLIMITED:
-                    with contextlib.suppress(OSError, ValueError):
-                        directory = f"{pod.directory}/{group.path}"
-                        if (
-                            tree.files.memory_stall_percent(directory) >= _STUCK_FROM_PERCENT
-                            and tree.files.charged_bytes(directory) >= high_bytes
-                        ):
-                            stuck.add(group.container_id)
-        self.container_ids = frozenset(stuck)
 
 
 def _use_of(tree: Tree, directories: Mapping[str, str]) -> dict[str, MemoryUse]:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from agent.ledger import PodEntries
-from agent.observe.memory import MemoryGauge, ProtectedUse, StuckAtHigh
+from agent.observe.memory import MemoryGauge, ProtectedUse
 from agent.observe.pods import PodReader
+from agent.observe.stuck import StuckAtHigh
 from agent.observe.usage import UsageMeter
 from agent.policy.interest import Interest
 from agent.policy.memo import remember_last
@@ -86,7 +87,7 @@ class Observer:
             protected = {uid: located[uid] for uid in interest.pods_with_minimum & located.keys()}
             self._protected.update(now, self.tree, protected)
             slowed = (cgroups[p.uid] for p in pods if p.memory.ratios and p.uid in cgroups)
-            self._stuck.update(now, self.tree, slowed)
+            self._stuck.update(now, self.tree, slowed, recorded)
             if usage and usage.droppable_bytes:
                 _, pinned = self._protected.pinned_bytes(cgroups)
                 usage = replace(usage, droppable_bytes=max(0, usage.droppable_bytes - pinned))

@@ -1,12 +1,13 @@
 """Combines the policies that write cgroup files. Where two meet on a file, the later one wins."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from agent.config.sections import Config
 from agent.policy import burst, clamp, disk, limits, priority, protection, readback, throttle
+from agent.policy.memo import remember_last
 from agent.policy.options import Feature
-from agent.policy.plan import PodPlan, PodSettings
+from agent.policy.plan import Notice, PodPlan, PodSettings
 from agent.policy.snapshot import Snapshot
 from agent.policy.state import State
 from agent.policy.workload import Workload
@@ -52,6 +53,11 @@ def pod_plans(
             plan = PodPlan(_tier_settings(tiers, snapshot, config, active), {}, inputs)
         plans[TIERS_UID] = plan
     return plans
+
+
+@remember_last
+def notices(plans: Mapping[str, PodPlan]) -> tuple[Notice, ...]:
+    return tuple(dict.fromkeys(notice for plan in plans.values() for notice in plan.notices))
 
 
 def _tier_settings(

@@ -61,7 +61,12 @@ def decide(
         reclaims=() if config.mode.pause else shortage.reclaims(snapshot),
         evictions=tuple(orders),
         shaping=shaping,
-        notices=(*notices, *advice.notices(snapshot, active), *_shortage_notices(snapshot, state)),
+        notices=(
+            *notices,
+            *advice.notices(snapshot, active),
+            *_shortage_notices(snapshot, state),
+            *cgroup_plan.notices(state.pod_plans),
+        ),
     )
     return plan, state
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from agent.config.sections import Config
-from agent.policy import cgroup_plan, kept_limits, limits, oversubscription
+from agent.policy import cgroup_plan, kept_limits, limits, oversubscription, readback
 from agent.policy.node import MANAGED_LABEL, NodeView, Stored
 from agent.policy.options import Feature, Options
 from agent.policy.plan import NodeGoal, Plan, PodPlan
@@ -31,7 +31,8 @@ def plan(snapshot: Snapshot, options: Options, stays: bool) -> Plan:
         if pod.limits and pod.uid in cgroups and any(map(pod.uses, names)):
             version = snapshot.kernel.cgroup_version
             held = limits.settings(pod.limits, snapshot.cgroups[pod.uid], version)
-            cgroups[pod.uid] = PodPlan(held, cgroups[pod.uid].strays)
+            kept = PodPlan(held, cgroups[pod.uid].strays)
+            cgroups[pod.uid] = readback.made_safe(kept, pod, node, version)
     return Plan(
         node=NodeGoal(node, managed, Stored(published=names), False, "Pumice is leaving", offers),
         cgroups=cgroups,

@@ -8,11 +8,10 @@ from agent.policy import clamp, room, wording
 from agent.policy.clamp import Clamp
 from agent.policy.node import NodeView
 from agent.policy.options import MEMORY
-from agent.policy.plan import PodSettings, Reclaim
+from agent.policy.plan import Reclaim
 from agent.policy.room import RoomState
 from agent.policy.snapshot import Memory, Snapshot
 from agent.policy.workload import Workload
-from cgroups.model import PodGroups
 
 _MIB = 2**20
 _SMALLEST_RESERVE_BYTES = 256 * _MIB
@@ -93,10 +92,6 @@ def advance(state: ShortageState, snapshot: Snapshot, config: MemoryQos) -> Shor
 def may_hold_memory(pod: Workload) -> bool:
     """Whether it is a BE pod that runs, or one whose tmpfs kubelet may not have unmounted yet."""
     return pod.is_batch and (pod.terminating or not pod.finished)
-
-
-def strays(cgroups: PodGroups) -> PodSettings:
-    return {}
 
 
 def _clamps(

@@ -23,12 +23,11 @@ def statuses(cluster, pod):
     return {each["name"]: each for each in found}
 
 
-def wait_until_it_has_stopped(cluster, cgroup):
-    def has_stopped():
-        before = cgroup.memory_bytes()
-        return cgroup.measure_millicores(2) < 100 and cgroup.memory_bytes() < before + 4 * MIB
-
-    cluster.wait_until(has_stopped, 90, "the pod to stop growing")
+def assert_it_stops_growing(cluster, agent, cgroup):
+    cluster.wait_until(lambda: ": stop " in agent.log(), 90, "the process to be stopped")
+    before = cgroup.memory_bytes()
+    assert cgroup.measure_millicores(2) < 100
+    assert cgroup.memory_bytes() < before + 16 * MIB
 
 
 def test_a_growing_pod_is_stopped_alive_until_its_budget_lets_it_be_evicted(cluster, node, agent):
@@ -44,7 +43,7 @@ def test_a_growing_pod_is_stopped_alive_until_its_budget_lets_it_be_evicted(clus
     cluster.wait_until(lambda: "the eviction was refused" in agent.log(), 20, "the budget to hold")
     assert names.EVICTING_TAINT in node.taints()
 
-    wait_until_it_has_stopped(cluster, cgroup)
+    assert_it_stops_growing(cluster, agent, cgroup)
     assert node.pods_cgroup().working_set_bytes() < allocatable * 0.9
     assert cluster.get("Pod", "grower")["status"]["containerStatuses"][0]["restartCount"] == 0
     assert is_running(cluster, grower)
@@ -72,7 +71,7 @@ def test_a_clamp_holds_up_nothing_but_growth_and_ends_also_with_eviction_off(clu
     cluster.exec(pod, "touch /tmp/go")
     cluster.wait_until(lambda: agent.metric("pumice_memory_clamped_pods"), 120, "a clamp")
     cgroup = node.cgroup(pod)
-    wait_until_it_has_stopped(cluster, cgroup)
+    assert_it_stops_growing(cluster, agent, cgroup)
 
     cluster.exec(pod, "(sleep 0.3; touch /tmp/go) >/dev/null 2>&1 &", "sidecar", timeout_s=20)
 

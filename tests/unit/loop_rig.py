@@ -24,7 +24,7 @@ def rig(tmp_path, monkeypatch, config_text, *pods):
         pods=watched(*pods),
         configmaps=watched(ConfigMap(data={"colocation-config": config_text})),
     )
-    cluster.watches = {"Node": cluster.nodes}
+    cluster.watches, cluster.notices = {"Node": cluster.nodes}, list
     monkeypatch.setattr(loop, "Cluster", lambda *_: cluster)
     monkeypatch.setattr(
         "agent.apply.appliers.NetworkWriter", lambda *_: MagicMock(apply=lambda *_: [])

@@ -29,3 +29,16 @@ def test_only_a_container_that_is_stuck_at_memory_high_is_let_go(kernel, stalled
     reasons = [notice.reason for notice in host.tick(12)]
     assert host.value(APP, Knob.MEMORY_HIGH) == high
     assert reasons == ["MemoryHighLifted"] * (high == UNLIMITED)
+
+
+@pytest.mark.parametrize("kernel", [2], indirect=True)
+def test_a_container_far_over_memory_high_is_let_go_although_it_shows_no_stall(kernel):
+    kernel.make(APP)
+    host = HostNode(
+        kernel, [pod("a", "BE", HALF, containers=[container("c1", {}, {"memory": "1Gi"})])]
+    )
+    host.config = config(memoryQosV2Config={"enable": True})
+    host.tick()
+    kernel.set_use(APP, charged_bytes=GIB * 3 // 4)
+    assert [notice.reason for notice in host.tick(40)] == ["MemoryHighLifted"]
+    assert host.value(APP, Knob.MEMORY_HIGH) == UNLIMITED

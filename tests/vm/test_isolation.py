@@ -9,6 +9,12 @@ test_idle = (
 )
 test_disk_caps = test_isolation.test_disk_caps_hold_and_are_taken_back
 test_clamp = test_shortage.test_a_growing_pod_is_stopped_alive_until_its_budget_lets_it_be_evicted
+test_clamp_blocks_nothing = (
+    test_shortage.test_a_clamp_holds_up_nothing_but_growth_and_ends_also_with_eviction_off
+)
+test_room = test_shortage.test_room_is_made_for_a_new_service_before_it_takes_any_memory
+test_found_over_its_limit = test_shortage.test_a_pod_found_over_its_batch_limit_is_killed
+test_active_cache = test_shortage.test_cache_that_a_service_keeps_reading_evicts_nothing
 
 BUDGET = "pumice_batch_cpu_budget_cores"
 
@@ -109,4 +115,5 @@ def test_a_stall_that_batch_work_causes_tightens_the_throttle_but_a_pods_own_lim
     cluster.wait_until(lambda: "an online pod was stalled" in agent.log(), 60, "a tighter throttle")
     # By its weight alone it gets under 200m.
     service = node.cgroup(starved)
-    cluster.wait_until(lambda: service.measure_millicores(2) > 500, 30, "the service to get a CPU")
+    cluster.wait_until(lambda: agent.metric(BUDGET) < 0.6, 30, "the budget to fall")
+    assert service.measure_millicores(4) > 500
