@@ -2,13 +2,13 @@
 
 import click
 
-from agent.commands.agent import agent
-from agent.commands.cleanup import cleanup
-from agent.commands.config import config
-from agent.commands.doctor import doctor
-from agent.commands.simulate import simulate
-from agent.commands.status import status
-from agent.commands.uninstall import uninstall
+from agent.tools.commands.agent import agent
+from agent.tools.commands.cleanup import cleanup
+from agent.tools.commands.config import config
+from agent.tools.commands.doctor import doctor
+from agent.tools.commands.simulate import simulate
+from agent.tools.commands.status import status
+from agent.tools.commands.uninstall import uninstall
 
 
 @click.group(commands=[agent, cleanup, config, doctor, simulate, status, uninstall])

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from agent.policy.plan import Notice
+from agent.model.plan import Notice
 from kube.events import EventRecorder
 
 log = logging.getLogger(__name__)

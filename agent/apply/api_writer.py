@@ -12,8 +12,8 @@ from agent.apply import node_diff
 from agent.apply.audit import Audit
 from agent.apply.evictor import Evictor
 from agent.apply.node_writer import write_node
-from agent.policy.node import NodeView
-from agent.policy.plan import EvictionOrder, NodeGoal
+from agent.model.node import NodeView
+from agent.model.plan import EvictionOrder, NodeGoal
 from kube.backoff import Backoff
 from kube.client import Api, ApiError
 from kube.objects import Node

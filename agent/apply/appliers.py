@@ -11,12 +11,12 @@ from agent.apply.evictor import Evictor
 from agent.apply.network import NetworkWriter
 from agent.apply.reclaimer import Reclaimer
 from agent.apply.throttle_log import ThrottleLog
-from agent.ledger import Ledger
-from agent.metrics import Metrics
+from agent.model.node import NodeView
+from agent.model.plan import Notice, Plan
+from agent.model.snapshot import Snapshot
 from agent.observe.observer import Observer
-from agent.policy.node import NodeView
-from agent.policy.plan import Notice, Plan
-from agent.policy.snapshot import Snapshot
+from agent.serve.metrics import Metrics
+from agent.store.ledger import Ledger
 from kube.client import Api
 from kube.events import EventRecorder
 from kube.objects import Node

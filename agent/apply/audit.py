@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Literal
 
-from agent.metrics import Metrics
+from agent.serve.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """The writes that give one pod its planned settings, and their ledger entries."""
 
-from agent.ledger import Entry, PodEntries
-from agent.policy.plan import PodPlan, Setting
+from agent.model.plan import PodPlan, Setting
+from agent.store.ledger import Entry, PodEntries
 from cgroups.model import DISK_CAPS, IDLE, UNLIMITED, Group, Knob, PodGroups, is_tighter
 from cgroups.ordering import Write, in_safe_order
 

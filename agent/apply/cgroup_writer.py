@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from agent.apply.audit import Audit
 from agent.apply.cgroup_diff import reconcile
 from agent.apply.process_writer import ProcessWriter
-from agent.ledger import Ledger, PodEntries
-from agent.policy.plan import Notice, Plan, PodPlan
-from agent.policy.snapshot import Snapshot
+from agent.model.plan import Notice, Plan, PodPlan
+from agent.model.snapshot import Snapshot
+from agent.store.ledger import Ledger, PodEntries
 from cgroups.files import CgroupFiles
 from cgroups.model import IDLE, TIERS_UID, UNLIMITED, Knob, PodGroups
 from cgroups.ordering import Write

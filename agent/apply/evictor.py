@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agent.apply.allowance import Allowance
 from agent.apply.audit import Audit
-from agent.policy.plan import EvictionOrder, Victim
+from agent.model.plan import EvictionOrder, Victim
 from kube.client import Api, ApiError
 from kube.events import EventRecorder
 

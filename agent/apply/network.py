@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agent.apply.audit import Audit
-from agent.ledger import Ledger
-from agent.metrics import Metrics
+from agent.model.plan import Notice, Plan
+from agent.model.snapshot import Snapshot
+from agent.model.workload import Workload
 from agent.policy.network import SKIPPED, UNAVAILABLE
-from agent.policy.plan import Notice, Plan
-from agent.policy.snapshot import Snapshot
-from agent.policy.workload import Workload
+from agent.serve.metrics import Metrics
+from agent.store.ledger import Ledger
 from netqos.model import Shaping
 from netqos.shaper import Shaper
 

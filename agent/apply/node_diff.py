@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from agent.policy.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, NodeView, is_our_taint
-from agent.policy.plan import NodeGoal, Offer
+from agent.model.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, NodeView, is_our_taint
+from agent.model.plan import NodeGoal, Offer
 
 
 @dataclass(frozen=True)

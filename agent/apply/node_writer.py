@@ -5,7 +5,7 @@ from functools import partial
 
 from agent.apply import node_diff
 from agent.apply.audit import Audit
-from agent.policy.plan import NodeGoal
+from agent.model.plan import NodeGoal
 from kube.client import Api, ApiError
 from kube.objects import Node
 

@@ -4,11 +4,11 @@ import signal
 from collections.abc import Collection
 
 from agent.apply.audit import Audit
-from agent.ledger import Ledger
-from agent.policy import wording
+from agent.model import wording
+from agent.model.plan import Notice, Plan
+from agent.model.snapshot import Snapshot
 from agent.policy.options import MEMORY
-from agent.policy.plan import Notice, Plan
-from agent.policy.snapshot import Snapshot
+from agent.store.ledger import Ledger
 from cgroups import processes
 from cgroups.files import CgroupFiles
 from cgroups.model import ProcessId

@@ -5,10 +5,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from agent.apply.audit import Audit
-from agent.policy import wording
+from agent.model import wording
+from agent.model.plan import Reclaim
+from agent.model.snapshot import Snapshot
 from agent.policy.options import MEMORY
-from agent.policy.plan import Reclaim
-from agent.policy.snapshot import Snapshot
 from cgroups.files import CgroupFiles
 from kube.objects import Reference
 

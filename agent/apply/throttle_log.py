@@ -2,7 +2,7 @@
 
 import logging
 
-from agent.policy.throttle import ThrottleState
+from agent.policy.cgroup.throttle import ThrottleState
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
 from agent.config.layers import HOMES, SECTIONS, Layer, merge, read_layer
 from agent.config.schedule import KEYS as SCHEDULE_KEYS
 from agent.config.schedule import Schedule, read_schedule
@@ -12,6 +12,7 @@ from agent.config.sections import Config
 from agent.config.syntax import read_documents
 from agent.config.values import Value, Warnings, nearest
 from kube.selectors import LabelSelector, Requirement
+from kube.text import quoted
 
 __all__ = ["MAX_BYTES", "ConfigError", "Document", "parse"]
 

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
 from agent.config.tree import Array, Node, Object, Scalar, Style, check_depth
+from kube.text import quoted
 
 _BLANK = r"(?:\s+|//[^\n]*|\#[^\n]*|/\*.*?\*/)*+"
 # YAML may open with a brace too, but then goes on with a key that JSON would not allow.

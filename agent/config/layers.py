@@ -7,9 +7,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import inspect
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
 from agent.config.sections import POLICIES, RESOURCES, Config, resource_names
 from agent.config.values import Value
+from kube.text import quoted
 
 
 def _fields(struct: inspect.Type) -> dict[str, inspect.Field]:

@@ -4,9 +4,10 @@ import codecs
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
 from agent.config.syntax import read_documents
 from agent.config.tree import Array, Node, Object, Scalar, Style, describe
+from kube.text import quoted
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 

@@ -4,7 +4,8 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
+from kube.text import quoted
 
 # Far more than a configuration needs: manifests around it may hold resource definitions.
 MAX_DEPTH = 100

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
 from agent.config.tree import Array, Node, Object, Scalar, Style, describe, is_null
+from kube.text import quoted
 
 MAX_WARNINGS = 20
 

@@ -6,8 +6,9 @@ from typing import Any
 import yaml
 from yaml.reader import Reader
 
-from agent.config.errors import ConfigError, quoted
+from agent.config.errors import ConfigError
 from agent.config.tree import Array, Node, Object, Scalar, Style, check_depth, describe, too_deep
+from kube.text import quoted
 
 MAX_ALIAS_CHARACTERS = 1_000_000
 _CHARACTERS_PER_VALUE = 10  # added to each value's length, so that empty ones count too

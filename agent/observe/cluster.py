@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from agent.daemon.settings import Settings
+from agent.model.node import NodeView
+from agent.model.plan import Notice
 from agent.observe.configuration import CONFIGMAP_NAME, read_ahead
 from agent.observe.pod_list import describe
-from agent.policy.node import NodeView
-from agent.policy.plan import Notice
-from agent.settings import Settings
 from kube.client import Api
 from kube.objects import ConfigMap, Node, Pod, Reference
 from kube.watch import Watch

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from agent.config.document import ConfigError, Document, parse
 from agent.config.sections import Config
-from agent.last_config import LastConfig
+from agent.store.last_config import LastConfig
 from kube.objects import ConfigMap
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from agent.policy.workload import Workload
+from agent.model.workload import Workload
 
 # A status can lag by a few seconds, and a short-lived container may never have been seen.
 _MISPLACED_AFTER_S = 10

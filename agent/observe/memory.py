@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from agent.policy.interest import Interest
-from agent.policy.snapshot import Memory
+from agent.model.snapshot import Memory
+from agent.observe.interest import Interest
 from cgroups import host
 from cgroups.model import Knob, MemoryUse, PodGroups
 from cgroups.tree import Tree

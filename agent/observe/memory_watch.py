@@ -2,9 +2,9 @@
 
 import math
 
+from agent.model.snapshot import Memory, Snapshot
 from agent.observe.memory import MemoryGauge, has_fallen_fast
-from agent.policy.shortage import ShortageState
-from agent.policy.snapshot import Memory, Snapshot
+from agent.policy.memory.shortage import ShortageState
 
 # The fastest growth that is still caught as it enters the reserve.
 _GROWTH_BYTES_PER_S = 4 * 2**30

@@ -5,19 +5,19 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agent.ledger import PodEntries
+from agent.daemon.settings import Host
+from agent.model.memo import remember_last
+from agent.model.node import NodeView
+from agent.model.plan import Notice
+from agent.model.snapshot import Kernel, Memory, Snapshot
+from agent.model.workload import Workload
+from agent.observe.interest import Interest
 from agent.observe.memory import MemoryGauge, ProtectedUse
 from agent.observe.pods import PodReader
 from agent.observe.stuck import StuckAtHigh
 from agent.observe.usage import UsageMeter
-from agent.policy.interest import Interest
-from agent.policy.memo import remember_last
-from agent.policy.node import NodeView
 from agent.policy.options import MEMORY
-from agent.policy.plan import Notice
-from agent.policy.snapshot import Kernel, Memory, Snapshot
-from agent.policy.workload import Workload
-from agent.settings import Host
+from agent.store.ledger import PodEntries
 from cgroups import processes
 from cgroups.files import SETTING_FILES
 from cgroups.layout import LayoutError, discover

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agent.policy.workload import Workload
+from agent.model.workload import Workload
 from kube.client import Api
 from kube.listing import Listing, read_list
 from kube.objects import Pod

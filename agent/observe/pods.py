@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from agent.ledger import PodEntries
+from agent.model.workload import Workload
 from agent.observe.containers import ContainerTracker
-from agent.policy.interest import Interest
-from agent.policy.workload import Workload
+from agent.observe.interest import Interest
+from agent.store.ledger import PodEntries
 from cgroups.model import COMMON_KNOBS, DISK_CAPS, Knob, PodGroups
 from cgroups.tree import Tree
 

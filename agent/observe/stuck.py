@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
-from agent.ledger import PodEntries
+from agent.store.ledger import PodEntries
 from cgroups.model import UNLIMITED, Knob, PodGroups
 from cgroups.tree import Tree
 

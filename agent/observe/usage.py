@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from agent.daemon.settings import Host
+from agent.model.snapshot import Usage
+from agent.observe.interest import Interest
 from agent.observe.stalls import StallMeter
-from agent.policy.interest import Interest
 from agent.policy.options import CPU, MEMORY
-from agent.policy.snapshot import Usage
-from agent.settings import Host
 from cgroups import host
 from cgroups.tree import Tree
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Set
 
-from agent.config.switches import colocation_on
-from agent.policy import priority
-from agent.policy.memo import remember_last
+from agent.model.memo import remember_last
+from agent.model.plan import Notice
+from agent.model.snapshot import Snapshot
+from agent.model.switches import colocation_on
+from agent.model.workload import Workload
+from agent.policy.cgroup import priority
 from agent.policy.options import Feature
-from agent.policy.plan import Notice
-from agent.policy.snapshot import Snapshot
-from agent.policy.workload import Workload
 
 _MISPLACED = (
     "The pod's containers are not under its cgroup, so its batch limits do not hold; "

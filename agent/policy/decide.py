@@ -6,28 +6,20 @@ from dataclasses import replace
 import msgspec
 
 from agent.config.sections import Config
-from agent.config.switches import colocation_on
-from agent.policy import (
-    advice,
-    cgroup_plan,
-    emergency,
-    eviction,
-    floor,
-    harvest,
-    kept_limits,
-    network,
-    oversubscription,
-    shortage,
-    throttle,
-)
-from agent.policy.node import MANAGED_LABEL, Stored
+from agent.model.node import MANAGED_LABEL, Stored
+from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan
+from agent.model.snapshot import Snapshot
+from agent.model.switches import colocation_on
+from agent.policy import advice, network
+from agent.policy.cgroup import cgroup_plan, kept_limits, throttle
+from agent.policy.cgroup.throttle import ThrottleState
+from agent.policy.eviction import choice, emergency
+from agent.policy.memory import shortage
+from agent.policy.memory.shortage import ShortageState
+from agent.policy.offer import floor, harvest, oversubscription
+from agent.policy.offer.oversubscription import OfferState
 from agent.policy.options import Feature, Options, active_features
-from agent.policy.oversubscription import OfferState
-from agent.policy.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan
-from agent.policy.shortage import ShortageState
-from agent.policy.snapshot import Snapshot
 from agent.policy.state import State
-from agent.policy.throttle import ThrottleState
 
 _EMERGENCY_ORDER_INTERVAL_S = 0.2
 
@@ -119,7 +111,7 @@ def _relieve_pressure(
         or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
     ):
         urgent = emergency.order(snapshot, config, short, after)
-        urgent = urgent and eviction.useful_first(urgent, snapshot, after)
+        urgent = urgent and choice.useful_first(urgent, snapshot, after)
         after = harvest.relieve_shortage(after, short, urgent, snapshot, options)
         orders, last_at = [urgent, *orders] if urgent else orders, snapshot.now
     return replace(state, pressure=after, emergency_order_at=last_at), orders
@@ -148,7 +140,7 @@ def _evict_for_withdrawal(
     last_at = state.withdrawn_at
     if last_at is not None and snapshot.now - last_at < config.evicting.monitor_interval_s:
         return state, []
-    order = eviction.for_withdrawal(snapshot, config.evicting, snapshot.node.stored.published)
+    order = choice.for_withdrawal(snapshot, config.evicting, snapshot.node.stored.published)
     return (replace(state, withdrawn_at=snapshot.now), [order]) if order else (state, [])
 
 

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 
-from agent.config.errors import quoted
 from agent.config.sections import NetworkQos
-from agent.policy.memo import remember_last
-from agent.policy.plan import Notice
-from agent.policy.snapshot import Snapshot
-from agent.policy.workload import Workload
+from agent.model.memo import remember_last
+from agent.model.plan import Notice
+from agent.model.snapshot import Snapshot
+from agent.model.workload import Workload
+from kube.text import quoted
 from netqos.model import Rates, Shaping, Target
 
 BANDWIDTH_ANNOTATION = "volcano.sh/network-bandwidth-rate"

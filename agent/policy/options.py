@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from agent.config.sections import Config
-from agent.config.switches import colocation_on, oversubscription_on
+from agent.model.switches import colocation_on, oversubscription_on
 
 CPU = "cpu"
 MEMORY = "memory"

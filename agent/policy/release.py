@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable
 
 from agent.config.sections import Config
-from agent.policy import cgroup_plan, kept_limits, limits, oversubscription, readback
-from agent.policy.node import MANAGED_LABEL, NodeView, Stored
+from agent.model.node import MANAGED_LABEL, NodeView, Stored
+from agent.model.plan import NodeGoal, Plan, PodPlan
+from agent.model.snapshot import Snapshot
+from agent.model.workload import Workload
+from agent.policy.cgroup import cgroup_plan, kept_limits, limits, readback
+from agent.policy.offer import oversubscription
 from agent.policy.options import Feature, Options
-from agent.policy.plan import NodeGoal, Plan, PodPlan
-from agent.policy.snapshot import Snapshot
 from agent.policy.state import State
-from agent.policy.workload import Workload
 
 
 def plan(snapshot: Snapshot, options: Options, stays: bool) -> Plan:

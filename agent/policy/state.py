@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from agent.policy.floor import Handover
-from agent.policy.oversubscription import OfferState
-from agent.policy.plan import PodPlan
-from agent.policy.pressure import PressureState
-from agent.policy.shortage import ShortageState
-from agent.policy.throttle import ThrottleState
+from agent.model.plan import PodPlan
+from agent.policy.cgroup.throttle import ThrottleState
+from agent.policy.eviction.pressure import PressureState
+from agent.policy.memory.shortage import ShortageState
+from agent.policy.offer.floor import Handover
+from agent.policy.offer.oversubscription import OfferState
 
 
 @dataclass(frozen=True)

@@ -222,7 +222,7 @@ class Agent:
 
 
 def _ledger(path):
-    from agent.ledger import Ledger
+    from agent.store.ledger import Ledger
 
     return Ledger(Path(path).parent, "boot")
 
@@ -231,7 +231,7 @@ class _Faults:
     """What a command can switch on and off: a disk that fills up, and bugs in the shaper."""
 
     def __init__(self):
-        from agent import statefile
+        from agent.store import statefile
         from netqos import datapath, regulator
 
         self.saves_left, self.broken = None, None
@@ -320,9 +320,9 @@ def _shape(journal_path, *option):
 
 def _kill_at_every_step(journal_path, command):
     """Fork a shaper for each line of input, which dies before the change that the line numbers."""
+    import agent.ledger  # noqa: F401
     import pyroute2  # noqa: F401 (once, for all of them)
 
-    import agent.ledger  # noqa: F401
     import netqos.shaper  # noqa: F401
 
     for line in sys.stdin:

@@ -45,7 +45,7 @@ def test_the_image_holds_bytecode_and_nothing_of_the_build():
                 paths |= set(files.getnames())
     assert [each.partition("=")[0] for each in config["Env"]] == ["PATH"]
     assert not paths & {"etc/pip.conf", "etc/pip.pem", "etc/apt", "src", "opt/tools"}
-    assert any("/agent/__pycache__/daemon." in path for path in paths)
+    assert any("/agent/daemon/__pycache__/process." in path for path in paths)
 
 
 def test_the_pod_is_confined_and_its_port_shows_no_secret(cluster, node, daemonset):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.ledger import Ledger
+from agent.store.ledger import Ledger
 from tests.lab import netqos_rig
 from tests.lab.netqos_rig import IFBS, MBIT, RATES, until
 

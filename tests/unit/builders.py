@@ -6,12 +6,12 @@ import msgspec
 
 from agent.config.document import parse
 from agent.config.sections import Config
+from agent.model.node import NodeView
+from agent.model.snapshot import Snapshot, Usage
+from agent.model.workload import Workload
 from agent.policy.decide import decide
-from agent.policy.node import NodeView
 from agent.policy.options import DEFAULT_BATCH_NAMES, Options
-from agent.policy.snapshot import Snapshot, Usage
 from agent.policy.state import State
-from agent.policy.workload import Workload
 from cgroups.model import UNLIMITED, Group, Knob, PodGroups
 from kube.objects import Node, Pod
 

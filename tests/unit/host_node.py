@@ -3,14 +3,14 @@
 from agent.apply.audit import Audit
 from agent.apply.cgroup_writer import CgroupWriter
 from agent.config.sections import Config
-from agent.ledger import Ledger
-from agent.metrics import Metrics
+from agent.daemon.settings import Host
+from agent.observe.interest import interest_of
 from agent.observe.observer import Observer
 from agent.policy.decide import decide
-from agent.policy.interest import interest_of
 from agent.policy.options import Options
 from agent.policy.state import State
-from agent.settings import Host
+from agent.serve.metrics import Metrics
+from agent.store.ledger import Ledger
 from tests.unit.builders import node
 
 MEMINFO = """\

@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
-from agent import loop
-from agent.metrics import Metrics
+from agent.daemon import tick
+from agent.daemon.settings import Host, Settings
 from agent.policy.options import Options
-from agent.settings import Host, Settings
+from agent.serve.metrics import Metrics
 from kube.objects import ConfigMap
 from tests.unit.builders import node
 
@@ -25,7 +25,7 @@ def rig(tmp_path, monkeypatch, config_text, *pods):
         configmaps=watched(ConfigMap(data={"colocation-config": config_text})),
     )
     cluster.watches, cluster.notices = {"Node": cluster.nodes}, list
-    monkeypatch.setattr(loop, "Cluster", lambda *_: cluster)
+    monkeypatch.setattr(tick, "Cluster", lambda *_: cluster)
     monkeypatch.setattr(
         "agent.apply.appliers.NetworkWriter", lambda *_: MagicMock(apply=lambda *_: [])
     )
@@ -33,4 +33,4 @@ def rig(tmp_path, monkeypatch, config_text, *pods):
     names = ("n", AGENTS_POD, AGENTS_NAMESPACE)
     settings = Settings(*names, None, tmp_path, "", 0, False, False, 6, 0, host, Options())
     metrics = Metrics("n")
-    return loop.Loop(settings, MagicMock(), tmp_path, metrics, lambda: None), metrics, cluster
+    return tick.Loop(settings, MagicMock(), tmp_path, metrics, lambda: None), metrics, cluster

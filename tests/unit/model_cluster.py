@@ -9,10 +9,10 @@ from itertools import count
 import msgspec
 
 from agent.apply.node_diff import patches
+from agent.model.node import NodeView
+from agent.model.snapshot import Snapshot, Usage
 from agent.policy.decide import decide
-from agent.policy.node import NodeView
 from agent.policy.options import Options
-from agent.policy.snapshot import Snapshot, Usage
 from agent.policy.state import State
 from kube.objects import Node
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, OPTED_IN, container, pod

@@ -10,9 +10,9 @@ from agent.apply.allowance import Allowance
 from agent.apply.api_writer import ApiWriter
 from agent.apply.audit import Audit
 from agent.apply.evictor import Evictor
-from agent.metrics import Metrics
-from agent.policy.node import Stored
-from agent.policy.plan import EvictionOrder, NodeGoal, Victim
+from agent.model.node import Stored
+from agent.model.plan import EvictionOrder, NodeGoal, Victim
+from agent.serve.metrics import Metrics
 from kube.client import ApiError
 from kube.objects import Reference
 from tests.unit.builders import FakeClockNode, node

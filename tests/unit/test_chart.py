@@ -6,10 +6,10 @@ import tomllib
 import pytest
 import yaml
 
-from agent.commands.agent import agent
-from agent.commands.flags import settings_from
 from agent.config.document import parse
 from agent.policy.options import Feature
+from agent.tools.commands.agent import agent
+from agent.tools.commands.flags import settings_from
 from extender import plugin_config
 from extender.active_label import ACTIVE_LABEL
 from extender.cli import main as extender

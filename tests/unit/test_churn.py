@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from agent.policy.workload import Workload
+from agent.model.workload import Workload
 from cgroups import textfile
 from cgroups.model import Group, Knob
 from tests.unit.builders import BATCH_CPU, config, container, pod

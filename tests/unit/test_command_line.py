@@ -5,10 +5,10 @@ from click import BadParameter
 from click.testing import CliRunner
 
 from agent.cli import main
-from agent.commands.agent import agent
-from agent.commands.flags import settings_from
+from agent.daemon.settings import Host, SettingsError
 from agent.policy.options import Feature, supported_features
-from agent.settings import Host, SettingsError
+from agent.tools.commands.agent import agent
+from agent.tools.commands.flags import settings_from
 from kube import logs
 
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from agent.commands.config import config
 from agent.config.sections import Config
+from agent.tools.commands.config import config
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from agent.config.overrides import with_annotations
 from agent.config.sections import Config, Evicting
+from agent.policy.overrides import with_annotations
 
 CPU_HIGH = "volcano.sh/evicting-cpu-high-watermark"
 OLD_CPU_HIGH = "volcano.sh/oversubscription-evicting-cpu-high-watermark"

@@ -14,10 +14,13 @@ import pytest
 import yaml
 from rich.console import Console
 
-from agent.doctor import running_agent
-from agent.doctor.check_cluster import NEEDED
-from agent.doctor.diagnosis import diagnose
-from agent.doctor.facts import (
+from agent.model.node import NodeView
+from agent.policy.options import Feature, Options
+from agent.store.last_config import LastConfig
+from agent.tools.doctor import running_agent
+from agent.tools.doctor.check_cluster import NEEDED
+from agent.tools.doctor.diagnosis import diagnose
+from agent.tools.doctor.facts import (
     Capability,
     CgroupFacts,
     ClusterFacts,
@@ -28,12 +31,9 @@ from agent.doctor.facts import (
     StateFacts,
     Veth,
 )
-from agent.doctor.gather import read_selinux_type, read_state
-from agent.doctor.read_modules import read_modules
-from agent.doctor.render import render
-from agent.last_config import LastConfig
-from agent.policy.node import NodeView
-from agent.policy.options import Feature, Options
+from agent.tools.doctor.gather import read_selinux_type, read_state
+from agent.tools.doctor.read_modules import read_modules
+from agent.tools.doctor.render import render
 from cgroups.layout import Layout
 from cgroups.model import DISK_CAPS, Knob
 from kube.objects import Node

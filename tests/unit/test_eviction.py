@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from agent.apply.node_diff import patches
-from agent.insight import Insight
-from agent.metrics import Metrics
+from agent.model.snapshot import Memory, Snapshot, Usage
 from agent.policy.mode import Mode
-from agent.policy.snapshot import Memory, Snapshot, Usage
+from agent.serve.insight import Insight
+from agent.serve.metrics import Metrics
 from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, TAINT, FakeClockNode, batch_pod, config, node, pod
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from agent.apply.allowance import Allowance
-from agent.policy.snapshot import Memory
+from agent.model.snapshot import Memory
 from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, FakeClockNode, batch_pod, config
 from tests.unit.test_api_writer import BUDGET, ScriptedApi, order

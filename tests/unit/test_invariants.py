@@ -7,11 +7,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agent.config.overrides import with_annotations
 from agent.config.sections import Config
+from agent.model.snapshot import Kernel, Memory, Snapshot, Usage
 from agent.policy.decide import decide
 from agent.policy.options import Options
-from agent.policy.snapshot import Kernel, Memory, Snapshot, Usage
+from agent.policy.overrides import with_annotations
 from agent.policy.state import State
 from cgroups.model import Knob, MemoryUse
 from tests.unit.builders import (

@@ -1,7 +1,7 @@
 """The last good configuration, on a disk that fails."""
 
-from agent import last_config
-from agent.last_config import LastConfig
+from agent.store import last_config
+from agent.store.last_config import LastConfig
 from lab.waiting import wait_until
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from agent.policy import limits
-from agent.policy.snapshot import Kernel
+from agent.model.snapshot import Kernel
+from agent.policy.cgroup import limits
 from cgroups.model import UNLIMITED, Knob
 from tests.unit.builders import (
     BATCH_CPU,

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 import urllib3
 
-from agent.insight import Insight
-from agent.load import LoadMeter
-from agent.metrics import Metrics
+from agent.model.snapshot import Snapshot, Usage
 from agent.policy.mode import mode_of
-from agent.policy.snapshot import Snapshot, Usage
-from agent.server import Server
+from agent.serve.insight import Insight
+from agent.serve.load import LoadMeter
+from agent.serve.metrics import Metrics
+from agent.serve.server import Server
 from tests.unit.builders import GIB, TAINT, FakeClockNode, batch_pod, config, node
 
 HIGH_CPU, HIGH_MEMORY = 8000 * 80 // 100, 16 * GIB * 60 // 100

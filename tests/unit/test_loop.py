@@ -6,10 +6,10 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from agent import loop
-from agent.last_config import LastConfig
-from agent.load import LoadMeter
-from agent.status import report
+from agent.daemon import tick
+from agent.serve.load import LoadMeter
+from agent.serve.status import report
+from agent.store.last_config import LastConfig
 from netqos.model import Status
 from tests.unit.builders import BATCH_CPU, batch_pod, node, pod
 from tests.unit.loop_rig import AGENTS_POD, rig, watched
@@ -31,7 +31,7 @@ def test_an_agent_whose_ticks_fail_still_releases_the_throttle_as_it_leaves(
     for now in range(3):
         agent.tick(now)
     assert quota_us() == 80_000
-    monkeypatch.setattr(loop, "decide", MagicMock(side_effect=KeyError))
+    monkeypatch.setattr(tick, "decide", MagicMock(side_effect=KeyError))
     with pytest.raises(KeyError):
         agent.tick(3)
     agent.leave(4)
@@ -76,7 +76,7 @@ def test_the_last_good_configuration_goes_only_once_the_node_is_clean(
 ):
     kernel.make("kubepods/besteffort", "kubepods/burstable")
     kept = LastConfig(tmp_path)
-    monkeypatch.setattr(loop, "LastConfig", lambda _: kept)
+    monkeypatch.setattr(tick, "LastConfig", lambda _: kept)
     agent, _, cluster = rig(tmp_path, monkeypatch, VALID, LEAVING)
 
     def is_kept_after_a_tick(seen):

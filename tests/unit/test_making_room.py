@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.policy import emergency, eviction, shortage
-from agent.policy.plan import EvictionOrder
+from agent.model.plan import EvictionOrder
+from agent.policy.eviction import choice, emergency
+from agent.policy.memory import shortage
 from tests.unit.builders import (
     BATCH_MEMORY,
     GIB,
@@ -25,7 +26,7 @@ def short(monkeypatch):
     state = SimpleNamespace(since=None, clamps={}, reason="", is_settling=False, room_reason=REASON)
 
     def order(snapshot, *_):
-        victims = eviction.ranked(snapshot.roster.live_batch, {"p": GIB}, 2)
+        victims = choice.ranked(snapshot.roster.live_batch, {"p": GIB}, 2)
         return EvictionOrder("message", REASON, victims, GIB, True) if victims else None
 
     monkeypatch.setattr(shortage, "advance", lambda *_: state)

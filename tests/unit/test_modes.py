@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from agent import stand_down
 from agent.config.document import ConfigError, parse
-from agent.config.overrides import with_annotations
-from agent.last_config import LastConfig
+from agent.model.snapshot import Memory, Snapshot
 from agent.observe.configuration import Configuration
-from agent.policy.interest import Interest
+from agent.observe.interest import Interest
+from agent.policy import stand_down
 from agent.policy.mode import Mode, mode_of
-from agent.policy.snapshot import Memory, Snapshot
+from agent.policy.overrides import with_annotations
+from agent.store.last_config import LastConfig
 from cgroups.model import Knob, MemoryUse
 from tests.unit.builders import (
     BATCH_CPU,

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.apply.node_diff import patches
+from agent.model.snapshot import Kernel
+from agent.policy.offer.oversubscription import weighted_mean
 from agent.policy.options import Feature, Options
-from agent.policy.oversubscription import weighted_mean
-from agent.policy.snapshot import Kernel
 from tests.unit.builders import (
     BATCH_CPU,
     BATCH_MEMORY,

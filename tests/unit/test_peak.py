@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from agent.history import HistoryFile
-from agent.policy import peak
+from agent.policy.offer import peak
+from agent.policy.offer.oversubscription import OfferState
 from agent.policy.options import Options, Policy
-from agent.policy.oversubscription import OfferState
 from agent.policy.state import State
+from agent.store.history import HistoryFile
 from tests.unit.builders import (
     BATCH_MEMORY,
     GIB,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from agent.policy.node import NodeView
+from agent.model.node import NodeView
 from cgroups.model import IDLE, Knob, batch_weight, kubelet_weight
 from kube.objects import Node
 from tests.unit.builders import BATCH_CPU, config, container, pod

@@ -10,7 +10,7 @@ import urllib3
 import yaml
 
 from agent.config.document import parse
-from agent.server import Server
+from agent.serve.server import Server
 from lab.commands import run
 from lab.manifests import CHART, helm_command
 from netqos.model import Status

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from agent.config.sections import Config
-from agent.last_config import LastConfig
 from agent.observe.configuration import Configuration
+from agent.store.last_config import LastConfig
 from kube.objects import ConfigMap
 
 BOMB = "a{0}: &a{0} [*a{1}, *a{1}]\n"

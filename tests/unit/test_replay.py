@@ -6,9 +6,9 @@ import random
 import pytest
 
 from agent.policy.options import Options, Policy
-from agent.simulate.model import Scenario, Trace
-from agent.simulate.oracle import oracle
-from agent.simulate.replay import replay
+from agent.tools.simulate.model import Scenario, Trace
+from agent.tools.simulate.oracle import oracle
+from agent.tools.simulate.replay import replay
 from tests.unit.builders import config
 
 PEAK = Options(policy=Policy.PEAK)

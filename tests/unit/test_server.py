@@ -5,11 +5,11 @@ import time
 import pytest
 import urllib3
 
-from agent.commands.agent import agent
-from agent.commands.flags import settings_from
-from agent.daemon import Daemon
-from agent.metrics import Metrics
-from agent.server import Server, is_on_this_node
+from agent.daemon.process import Daemon
+from agent.serve.metrics import Metrics
+from agent.serve.server import Server, is_on_this_node
+from agent.tools.commands.agent import agent
+from agent.tools.commands.flags import settings_from
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def get(address, path, method="GET"):
 def test_healthz_fails_when_no_tick_has_finished_for_a_while(address, monkeypatch):
     assert get(address, "/healthz") == (200, "ok")
     later = time.monotonic() + 20
-    monkeypatch.setattr("agent.daemon.time.monotonic", lambda: later)
+    monkeypatch.setattr("agent.daemon.process.time.monotonic", lambda: later)
     assert get(address, "/healthz") == (500, "the loop has not finished a tick for 20 s")
 
 
@@ -74,7 +74,7 @@ def test_silent_clients_cannot_fail_the_probe(address):
 
 @pytest.mark.parametrize("drip", [b"", b"a", b"X: y\r\n"], ids=["silence", "bytes", "headers"])
 def test_a_request_that_never_ends_is_refused(address, monkeypatch, drip):
-    monkeypatch.setattr("agent.server._TIMEOUT_S", 0.2)
+    monkeypatch.setattr("agent.serve.server._TIMEOUT_S", 0.2)
     with socket.create_connection(address) as connection:
         connection.sendall(b"GET /healthz HTTP/1.1\r\n")
         for _ in range(1000):

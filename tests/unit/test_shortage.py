@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from agent.model.snapshot import Kernel, Memory
 from agent.observe.memory_watch import MemoryWatch
-from agent.policy.snapshot import Kernel, Memory
 from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, FakeClockNode, config, container, node, pod
 from tests.unit.host_node import HostNode

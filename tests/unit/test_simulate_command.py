@@ -104,7 +104,7 @@ def test_charts(tmp_path, name, mark):
 
 
 def test_a_chart_without_matplotlib_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "agent.simulate.chart", raising=False)
+    monkeypatch.delitem(sys.modules, "agent.tools.simulate.chart", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.dates", None)
     result = simulate("-", "--chart", tmp_path / "a.png")
     assert (result.exit_code, result.stdout) == (1, "")

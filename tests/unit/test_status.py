@@ -11,16 +11,18 @@ from click.testing import CliRunner
 from rich.console import Console
 
 from agent.cli import main
-from agent.insight import Insight
-from agent.metrics import Metrics
+from agent.model.plan import Notice
+from agent.model.snapshot import Snapshot, Usage
 from agent.policy.mode import mode_of
 from agent.policy.options import Options, Policy
-from agent.policy.plan import Notice
-from agent.policy.snapshot import Snapshot, Usage
-from agent.server import Server
-from agent.status import address, report, view
-from agent.status.decisions import Decisions
-from agent.status.readings import Reading
+from agent.serve.insight import Insight
+from agent.serve.metrics import Metrics
+from agent.serve.server import Server
+from agent.serve.status import report
+from agent.serve.status.decisions import Decisions
+from agent.serve.status.readings import Reading
+from agent.store import address
+from agent.tools.status import view
 from netqos.model import Status
 from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, node, pod
 
@@ -211,7 +213,7 @@ def test_watch_prints_a_line_for_each_report_and_outlasts_a_restart(served, tmp_
         if next(pauses, None) is None:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("agent.status.output.time.sleep", sleep)
+    monkeypatch.setattr("agent.tools.status.output.time.sleep", sleep)
     result = status(tmp_path, "--watch", "--json")
     assert result.exit_code == 0
     assert [json.loads(line)["node"] for line in result.stdout.splitlines()] == ["n", "n"]

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent.policy.cgroup.shares import Claim, split
 from agent.policy.options import Options
-from agent.policy.shares import Claim, split
 from cgroups.model import UNLIMITED, Knob
 from tests.unit.builders import BATCH_CPU, FakeClockNode, batch_pod, config, container, pod
 from tests.unit.host_node import HostNode

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from agent.ledger import Entry, Ledger
-from agent.lock import StateLock
 from agent.policy.options import Options
+from agent.store.ledger import Entry, Ledger
+from agent.store.lock import StateLock
 from cgroups.model import UNLIMITED, Knob
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, config, container, pod
 from tests.unit.host_node import HostNode

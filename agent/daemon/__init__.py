@@ -1,0 +1,1 @@
+"""The agent's process, its clock, and the one tick."""

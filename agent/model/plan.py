@@ -1,0 +1,107 @@
+"""What should be, with the reasons. Appliers turn it into writes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent.model.node import NodeView, Stored
+from cgroups.model import Knob, ProcessId
+from kube.objects import Reference
+from netqos.model import Shaping
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    value: int
+    reason: str
+    # What the file holds without any colocation agent. It is restored when the wanted value was
+    # already there, left by Volcano or by an agent whose ledger is lost.
+    native_value: int
+    # A higher value that someone else has set, such as kubelet's own memory.min, stays.
+    is_minimum: bool = False
+    # Likewise a lower one, such as kubelet's own memory.high.
+    is_maximum: bool = False
+    # It is written often, so single writes are neither logged nor saved in the ledger.
+    is_volatile: bool = False
+
+
+# By the group's path within its pod, and the knob.
+PodSettings = dict[tuple[str, Knob], Setting]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A standing condition. It is logged, and sent as an event, once when it arises."""
+
+    subject: Reference
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    """What is to become of a pod's processes. One that is no longer listed as stopped runs on."""
+
+    stopped: frozenset[ProcessId] = frozenset()
+    killed: frozenset[ProcessId] = frozenset()
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PodPlan:
+    settings: PodSettings  # What is not listed is restored.
+    # Settings to take back if they are found in force, although the ledger does not have them.
+    strays: PodSettings = field(default_factory=dict)
+    inputs: object = None  # All that it was made from.
+    signals: Signals = Signals()
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Offer:
+    value: int | None  # None removes the resource.
+    reason: str
+
+
+@dataclass(frozen=True)
+class NodeGoal:
+    based_on: NodeView
+    managed: bool
+    stored: Stored
+    tainted: bool
+    taint_reason: str
+    offers: Mapping[str, Offer]  # By resource name.
+
+
+@dataclass(frozen=True)
+class Victim:
+    reference: Reference
+    grace_period_s: int
+    frees: int
+
+
+@dataclass(frozen=True)
+class EvictionOrder:
+    """Evict candidates in turn, passing over any that is refused, until `needed` is freed."""
+
+    message: str  # Of the event.
+    reason: str
+    candidates: tuple[Victim, ...]
+    needed: int | None  # None takes them all.
+    is_emergency: bool = False  # Exempt from the rate limit.
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaim:
+    uid: str
+    amount_bytes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    node: NodeGoal
+    # By pod UID, or TIERS_UID for the cgroups above the pods.
+    cgroups: Mapping[str, PodPlan] = field(default_factory=dict)
+    reclaims: tuple[Reclaim, ...] = ()
+    evictions: tuple[EvictionOrder, ...] = ()
+    shaping: Shaping | None = None
+    notices: tuple[Notice, ...] = ()

@@ -1,0 +1,130 @@
+"""All that the policies know about the node at one moment. What could not be read is absent."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent.model.memo import remember_last
+from agent.model.node import NodeView
+from agent.model.workload import Workload
+from agent.policy.options import CPU
+from cgroups.model import MemoryUse, PodGroups, Process, ProcessId, Tiers, Version
+
+# Millicores for "cpu" and bytes for "memory".
+Amounts = Mapping[str, int]
+
+# Ticks jitter, and a check that is a few milliseconds early should not wait for the next one.
+_EARLY_S = 0.1
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One measurement. CPU is the mean over about the last second."""
+
+    measured_at: float
+    node: Amounts
+    # By UID, for BE pods. One that vanished during the measurement is still listed.
+    pods: Mapping[str, Amounts] = field(default_factory=dict)
+    # Use outside the Guaranteed tier; measured only under kubelet's static CPU manager.
+    shared_millicores: int | None = None
+    has_exclusive_cores: bool = False
+    # The longest that an online pod waited for a CPU, other than on its own limit.
+    stall_percent: float = 0
+    has_pod_memory: bool = True  # It is read only when a policy needs it.
+    # The part of the memory in `node` that the kernel can simply drop, such as clean page cache.
+    droppable_bytes: int = 0
+    pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
+
+    @property
+    def batch_millicores(self) -> int:
+        return sum(amounts.get(CPU, 0) for amounts in self.pods.values())
+
+    def is_due(self, last_at: float, interval_s: float) -> bool:
+        return self.measured_at - last_at >= interval_s - _EARLY_S
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Read on every tick, while there are BE pods."""
+
+    available_bytes: int  # Until kubelet starts to evict.
+    pods: Mapping[str, MemoryUse] = field(default_factory=dict)  # BE pods, while memory is short.
+    droppable_bytes: int = 0  # Cache that kubelet counts as in use, but the kernel would give up.
+    # Online pods that have a request, while one is new or memory is being taken fast.
+    online: Mapping[str, MemoryUse] = field(default_factory=dict)
+    # By the UID of each BE pod, while a clamp is near or in force.
+    processes: Mapping[str, Mapping[ProcessId, Process]] = field(default_factory=dict)
+
+    @property
+    def obtainable_bytes(self) -> int:
+        """What a pod could get with nobody being killed."""
+        return self.available_bytes + self.droppable_bytes
+
+
+@dataclass(frozen=True)
+class Kernel:
+    cgroup_version: Version = 2
+    has_burst: bool = True
+    has_idle: bool = True
+    can_reclaim: bool = True
+    shows_processes: bool = True
+    is_writable: bool = True  # False where SELinux or a read-only mount refuses every limit.
+
+
+@dataclass(frozen=True)
+class Roster:
+    live_online: tuple[Workload, ...]
+    live_batch: tuple[Workload, ...]
+    leaving_batch: tuple[Workload, ...]  # Terminating, or ended.
+    requested: Mapping[str, int]  # By all live pods, of each resource name with a prefix.
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float  # Monotonic seconds.
+    node: NodeView
+    pods: tuple[Workload, ...]
+    usage: Usage | None = None
+    memory: Memory | None = None
+    # By UID, of the pods that have a memory.min. Measured every few seconds.
+    working_sets: Mapping[str, int] = field(default_factory=dict)
+    # By pod UID, for the pods that have or had settings of ours.
+    cgroups: Mapping[str, PodGroups] = field(default_factory=dict)
+    tiers: Tiers | None = None
+    kernel: Kernel = Kernel()
+    # IDs of containers whose cgroup was there and is gone.
+    exited_containers: frozenset[str] = frozenset()
+    # IDs of containers that hardly ran for a while, because of their memory.high.
+    stuck_containers: frozenset[str] = frozenset()
+    # UIDs of pods whose containers have long been running outside the pod's cgroup.
+    misplaced_pods: frozenset[str] = frozenset()
+    # The ledger or the shaper still has something to undo.
+    has_local_changes: bool = False
+
+    def is_live(self, pod: Workload) -> bool:
+        return _is_live(pod, self.exited_containers)
+
+    @property
+    def roster(self) -> Roster:
+        return _roster(self.pods, self.exited_containers)
+
+
+def _is_live(pod: Workload, exited_containers: frozenset[str]) -> bool:
+    """Whether the pod runs or will run. The node sees the end before the API server does."""
+    if pod.terminating or pod.finished:
+        return False
+    return not (pod.ends_with and pod.ends_with <= exited_containers)
+
+
+@remember_last
+def _roster(pods: tuple[Workload, ...], exited_containers: frozenset[str]) -> Roster:
+    live = [pod for pod in pods if _is_live(pod, exited_containers)]
+    requested = Counter[str]()
+    for pod in live:
+        requested.update(pod.batch_requests)
+    return Roster(
+        live_online=tuple(pod for pod in live if not pod.is_batch),
+        live_batch=tuple(pod for pod in live if pod.is_batch),
+        leaving_batch=tuple(p for p in pods if p.is_batch and not _is_live(p, exited_containers)),
+        requested=requested,
+    )

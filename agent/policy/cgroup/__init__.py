@@ -1,0 +1,1 @@
+"""What each pod's cgroup files should hold."""

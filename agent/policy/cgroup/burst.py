@@ -1,0 +1,33 @@
+"""CPU burst: a container may spend quota that it saved in earlier periods."""
+
+from agent.model.plan import PodSettings, Setting
+from agent.model.workload import BURST_ANNOTATION, Workload
+from cgroups.model import UNLIMITED, Group, Knob, PodGroups
+
+_ASKED = f"it has {BURST_ANNOTATION}"
+_RESIZING = "a burst would block its resize"
+
+
+def settings(pod: Workload, cgroups: PodGroups, limits: PodSettings) -> PodSettings:
+    """`limits` holds the quotas that are about to be written."""
+
+    def quota_us(group: Group) -> int:
+        planned = limits.get((group.path, Knob.QUOTA))
+        return planned.value if planned else group.values.get(Knob.QUOTA, UNLIMITED)
+
+    bursts_us: dict[str, int] = {}
+    by_container: dict[str | None, int] = {}
+    # Children come first, so that the pod's sum is complete when its turn comes.
+    for group in reversed(cgroups.groups):
+        if (limit_us := quota_us(group)) == UNLIMITED:
+            continue
+        if group.path:
+            burst_us = min(pod.burst_time_us or limit_us, limit_us)
+            by_container[group.container_id] = burst_us
+        else:
+            burst_us = min(sum(by_container.values()), limit_us)
+        bursts_us[group.path] = burst_us
+    return {
+        (path, Knob.BURST): Setting(0, _RESIZING, 0) if pod.resizing else Setting(us, _ASKED, 0)
+        for path, us in bursts_us.items()
+    }

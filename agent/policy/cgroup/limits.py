@@ -1,0 +1,34 @@
+"""Batch requests and limits as cgroup weight, quota and memory limit."""
+
+from collections.abc import Iterator
+
+from agent.model.declared import Declared, Sizes
+from agent.model.plan import PodSettings, Setting
+from cgroups import model
+from cgroups.model import Group, Knob, PodGroups, Version
+
+
+def settings(declared: Declared, pod: PodGroups, version: Version) -> PodSettings:
+    wanted: PodSettings = {}
+    for group in pod.groups:
+        sizes = declared.containers.get(group.container_id or "") if group.path else declared.pod
+        if sizes is not None:
+            for knob, setting in _group_settings(sizes, group, version):
+                wanted[group.path, knob] = setting
+    return wanted
+
+
+def _group_settings(sizes: Sizes, group: Group, version: Version) -> Iterator[tuple[Knob, Setting]]:
+    batch, native = sizes.batch, sizes.native
+    if batch.cpu_request is not None:
+        weight = model.batch_weight(batch.cpu_request, version)
+        native_weight = model.kubelet_weight(native.cpu_request or 0, version)
+        yield Knob.WEIGHT, Setting(weight, f"it requests {batch.cpu_request}m", native_weight)
+    if batch.cpu_limit is not None:
+        quota_us = model.quota_us(batch.cpu_limit, group.period_us)
+        native_us = model.quota_us(native.cpu_limit, group.period_us)
+        yield Knob.QUOTA, Setting(quota_us, f"its batch limit is {batch.cpu_limit}m", native_us)
+    if batch.memory_limit is not None:
+        limit_bytes = model.memory_limit_bytes(batch.memory_limit)
+        native_bytes = model.memory_limit_bytes(native.memory_limit)
+        yield Knob.MEMORY_LIMIT, Setting(limit_bytes, "that is its batch limit", native_bytes)

@@ -1,0 +1,62 @@
+"""Keeps each pod's own CPU weight to what kubelet can read back without harm.
+
+From 1.36 kubelet reports that weight as the pod's CPU request, and from 1.37 the scheduler and
+kubelet's admission charge the node for it. An idle cgroup's weight reads as 0, which it converts
+to nonsense. The weights of containers and tiers are not read back.
+"""
+
+from dataclasses import replace
+
+from agent.model.node import NodeView
+from agent.model.plan import Notice, PodPlan
+from agent.model.workload import Workload
+from cgroups.model import IDLE, Knob, Version, kubelet_weight
+
+_FIRST_RELEASE = (1, 36)
+_OWN_WEIGHT = ("", Knob.WEIGHT)
+_REASON = "CPUWeightNotRaised"
+_CAUSE = "kubelet 1.36 and later would report a pod's weight as its CPU request"
+_NO_IDLE = (
+    f"BE pods get the lowest weight in place of cpu.idle, since {_CAUSE}; "
+    "remove cpuQosConfig.useCpuIdle"
+)
+_EQUAL_SHARES = (
+    f"BE pods are not weighed by their batch-cpu requests, since {_CAUSE}; "
+    "give them batch-cpu limits, or turn cpuQosConfig on"
+)
+_BEST_EFFORT = (
+    f"This pod has no more CPU weight than the BE pods beside it, since {_CAUSE}; "
+    "give it a CPU request"
+)
+_OWN_REQUEST = (
+    f"This pod keeps the weight of its native CPU request, since {_CAUSE}; "
+    "raise that request for more"
+)
+
+
+def is_in_force(node: NodeView) -> bool:
+    return node.kubelet_release is not None and node.kubelet_release >= _FIRST_RELEASE
+
+
+def made_safe(plan: PodPlan, pod: Workload, node: NodeView, version: Version) -> PodPlan:
+    """The plan without a weight that would be misread, and with a notice of what that loses."""
+    weight = plan.settings.get(_OWN_WEIGHT)
+    if weight is None or not is_in_force(node):
+        return plan
+    if weight.value == IDLE:
+        lowest = {_OWN_WEIGHT: replace(weight, value=kubelet_weight(0, version))}
+        notice = Notice(node.reference, _REASON, _NO_IDLE)
+        return replace(plan, settings=plan.settings | lowest, notices=(notice,))
+    if weight.value <= weight.native_value:
+        return plan
+    if pod.is_batch:
+        notice = Notice(node.reference, _REASON, _EQUAL_SHARES)
+    else:
+        is_best_effort = pod.qos_class == "BestEffort"
+        notice = Notice(pod.reference, _REASON, _BEST_EFFORT if is_best_effort else _OWN_REQUEST)
+    return replace(
+        plan,
+        settings={key: each for key, each in plan.settings.items() if key != _OWN_WEIGHT},
+        strays=plan.strays | {_OWN_WEIGHT: weight},  # Volcano's agent may have left it.
+        notices=() if pod.finished else (notice,),
+    )

@@ -1,0 +1,1 @@
+"""Keeps memory for online pods, faster than the watermarks could."""

@@ -1,0 +1,109 @@
+"""Keeps one BE pod from growing while memory is short, and does nothing else to it.
+
+A cgroup that makes allocations wait would also hold up the container runtime, and with it probes,
+exec, restarts and kubelet's statistics. So the processes that grow are stopped by a signal instead.
+Where that can't be done, or has lasted long enough, the pod gets an ordinary memory limit.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from agent.model.plan import PodSettings, Setting, Signals
+from agent.model.workload import Workload
+from cgroups.model import (
+    UNLIMITED,
+    Knob,
+    MemoryUse,
+    PodGroups,
+    Process,
+    ProcessId,
+    is_tighter,
+    memory_limit_bytes,
+)
+
+Processes = Mapping[ProcessId, Process]
+
+_MOST_STOPS = 4
+_SIGNAL_LANDS_S = 0.1
+# Less than this is a probe or a shell.
+_SMALLEST_GROWTH_BYTES = 8 * 2**20
+_RUNTIME_NAMES = ("runc:[", "crun", "youki")
+# Stopped processes wait for the limit to be in force, which can take the kernel a moment.
+_LIMIT_LANDS_S = 1
+
+
+@dataclass(frozen=True)
+class Clamp:
+    limit_bytes: int  # The pod may hold this much.
+    before: Processes = field(default_factory=dict)  # As they were when that was set.
+    stopped: frozenset[ProcessId] = frozenset()
+    stopped_at: tuple[float, ...] = ()
+    limited_at: float | None = None  # From then on, it is the kernel that holds `limit_bytes`.
+    killed: frozenset[ProcessId] = frozenset()
+
+    @property
+    def frozen(self) -> bool:
+        return bool(self.stopped)
+
+
+def advance(
+    clamp: Clamp,
+    now: float,
+    use: MemoryUse,
+    processes: Processes,
+    step_bytes: int,
+    max_stop_s: float,
+) -> Clamp:
+    """`step_bytes` is the room that a pod has again once it has been stopped."""
+    if clamp.limited_at is not None:
+        has_landed = now - clamp.limited_at >= _LIMIT_LANDS_S
+        return replace(clamp, stopped=frozenset()) if has_landed and clamp.stopped else clamp
+    limited = replace(
+        clamp, limit_bytes=memory_limit_bytes(use.working_set_bytes + step_bytes), limited_at=now
+    )
+    if clamp.stopped and now - clamp.stopped_at[0] >= max_stop_s:
+        return limited
+    if use.held_bytes <= clamp.limit_bytes:
+        return clamp
+    culprits = _culprits(clamp.before, processes, use.held_bytes - clamp.limit_bytes + step_bytes)
+    has_failed = any(not processes[each].is_stopped for each in culprits & clamp.stopped) and (
+        now - clamp.stopped_at[-1] >= _SIGNAL_LANDS_S
+    )
+    if not (processes and max_stop_s) or has_failed or len(clamp.stopped_at) >= _MOST_STOPS:
+        return limited
+    return Clamp(
+        use.held_bytes + step_bytes, processes, clamp.stopped | culprits, (*clamp.stopped_at, now)
+    )
+
+
+def settings(pod: Workload, clamp: Clamp, planned: PodSettings, reason: str) -> PodSettings:
+    """A lower limit of the pod's own stays."""
+    own = planned.get(("", Knob.MEMORY_LIMIT))
+    if clamp.limited_at is None or (own and not is_tighter(clamp.limit_bytes, own.value)):
+        return {}
+    native = memory_limit_bytes(pod.limits.pod.native.memory_limit) if pod.limits else UNLIMITED
+    limit = Setting(clamp.limit_bytes, f"it kept growing; {reason}", native, is_maximum=True)
+    return {("", Knob.MEMORY_LIMIT): limit}
+
+
+def signals(clamp: Clamp, cgroups: PodGroups, reason: str) -> Signals:
+    own = (g.values.get(Knob.MEMORY_LIMIT, UNLIMITED) for g in cgroups.groups if not g.path)
+    is_limited = clamp.limited_at is not None and not is_tighter(
+        clamp.limit_bytes, next(own, UNLIMITED)
+    )
+    return Signals(frozenset() if is_limited else clamp.stopped, clamp.killed, reason)
+
+
+def _culprits(before: Processes, now: Processes, grown_bytes: int) -> frozenset[ProcessId]:
+    """Those that have grown. If that explains too little, as with a tmpfs, all that have run."""
+    nothing = Process("", "", 0, 0, is_stopped=False)
+    pairs = {
+        identity: (before.get(identity, nothing), process)
+        for identity, process in now.items()
+        if not process.name.startswith(_RUNTIME_NAMES)
+    }
+    growth = {key: new.resident_bytes - old.resident_bytes for key, (old, new) in pairs.items()}
+    growers = {key: each for key, each in growth.items() if each >= _SMALLEST_GROWTH_BYTES}
+    if sum(growers.values()) * 2 >= grown_bytes:
+        return frozenset(growers)
+    return frozenset(key for key, (old, new) in pairs.items() if new.cpu_ticks > old.cpu_ticks)

@@ -1,0 +1,154 @@
+"""Finds out how much memory online pods are about to take of what they requested.
+
+Unused requests are what Pumice sells, so they count only at two moments: when a pod arrives whose
+request does not fit beside present use, and when one grows so fast that memory would run out
+before an eviction could free any.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from agent.model import wording
+from agent.model.memo import remember_last
+from agent.model.snapshot import Memory, Snapshot
+from agent.model.workload import Workload
+from agent.policy.options import MEMORY
+
+# An eviction's grace, and the time that kubelet then takes to unmount a tmpfs.
+LOOKAHEAD_S = 5
+# Room is kept for a new pod until it has run this long, or for ten times as long if it never does.
+_START_UP_S = 60
+_LONGEST_WAIT_S = 10 * _START_UP_S
+# A rate is taken over a window within these bounds.
+_SHORTEST_WINDOW_S, _LONGEST_WINDOW_S = 0.2, 2
+_SLOWEST_RATE = 2**24  # Bytes a second. Anything slower is left to the reserve.
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The online pods' memory at one moment, and how fast it rose until then."""
+
+    at: float = -math.inf
+    held: Mapping[str, int] = field(default_factory=dict)  # By UID, like the rates.
+    rates: Mapping[str, float] | None = None  # Of those that grow. None after only one reading.
+
+
+@dataclass(frozen=True)
+class RoomState:
+    requests: Mapping[str, int] | None = None  # Those that have been looked at, by UID.
+    # The new pods, by UID: when each arrived, and when it was last seen not running.
+    arrivals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    growth: Growth = Growth()
+    kept_until: float = -math.inf  # Room has been made, and is not to be sold before then.
+    reason: str = ""  # Empty unless room is being kept.
+    lacking_bytes: int = 0
+    time_left_s: float = math.inf  # Until memory runs out, if the growing pods go on.
+
+    @property
+    def is_following_growth(self) -> bool:
+        growth = self.growth
+        return bool(growth.held) and (growth.rates is None or bool(growth.rates))
+
+
+def needs_reading(state: RoomState, pods: tuple[Workload, ...]) -> bool:
+    """Whether the next snapshot must have the online pods' memory."""
+    return bool(state.reason) or state.is_following_growth or _has_news(state.requests, pods)
+
+
+def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomState:
+    """`margin_bytes` are freed on top, once anything has to be."""
+    now, memory, requests = snapshot.now, snapshot.memory, requests_of(snapshot.pods)
+    if not (state.arrivals or needs_reading(state, snapshot.pods) or (memory and memory.online)):
+        return state
+    pods = {pod.uid: pod for pod in snapshot.roster.live_online if pod.uid in requests}
+    known = state.requests
+    if known is None:
+        known = {uid: requests[uid] for uid, pod in pods.items() if _has_started(pod)}
+    new = _new(known, snapshot, pods)
+    arrivals = {
+        uid: (arrived_at, waited_at if pods[uid].running_ids else now)
+        for uid, (arrived_at, waited_at) in state.arrivals.items()
+        if uid in pods and now < min(arrived_at + _LONGEST_WAIT_S, waited_at + _START_UP_S)
+    } | dict.fromkeys(new, (now, now))
+    known = {
+        uid: request if uid in new or uid not in pods else min(request, known.get(uid, 0))
+        for uid, request in requests.items()
+    }
+    is_kept = bool(state.reason) and (now < state.kept_until or bool(arrivals))
+    if memory is None or not memory.online:
+        reason = state.reason if is_kept else ""
+        return RoomState(known, arrivals, kept_until=state.kept_until, reason=reason)
+
+    growth = _growth(state.growth, now, memory, pods)
+    online = memory.online
+    unfilled = {uid: requests[uid] - online[uid].held_bytes for uid in pods.keys() & online.keys()}
+    rates = {uid: rate for uid, rate in (growth.rates or {}).items() if unfilled.get(uid, 0) > 0}
+    growing = {uid: min(unfilled[uid], int(rate * LOOKAHEAD_S)) for uid, rate in rates.items()}
+    # An arrival that fitted has had its turn. From then on, only its growth counts.
+    awaited = {uid: max(0, unfilled.get(uid, 0)) for uid in arrivals} if new or is_kept else {}
+    claims, obtainable = growing | awaited, memory.obtainable_bytes
+    claimed = sum(claims.values())
+    is_short = claimed > (obtainable - margin_bytes if state.lacking_bytes else obtainable)
+    if not (claimed and is_short):
+        return RoomState(known, arrivals, growth, state.kept_until, state.reason if is_kept else "")
+    runs_out = sum(growing.values()) > obtainable
+    largest = max(claims, key=claims.__getitem__)
+    rate = None if largest in awaited else rates[largest]
+    return RoomState(
+        known,
+        arrivals,
+        growth,
+        kept_until=now + _START_UP_S if growing else state.kept_until,
+        reason=(state.lacking_bytes and state.reason)
+        or _explain(pods[largest], rate, claimed, obtainable),
+        lacking_bytes=claimed + margin_bytes - obtainable,
+        time_left_s=max(0, obtainable) / sum(rates.values()) if runs_out and rates else math.inf,
+    )
+
+
+@remember_last
+def requests_of(pods: tuple[Workload, ...]) -> dict[str, int]:
+    """The memory request of each online pod that has one, by UID."""
+    online = (pod for pod in pods if not (pod.is_batch or pod.terminating or pod.finished))
+    return {pod.uid: pod.memory.request_bytes for pod in online if pod.memory.request_bytes}
+
+
+@remember_last
+def _has_news(known: Mapping[str, int] | None, pods: tuple[Workload, ...]) -> bool:
+    return known != requests_of(pods)
+
+
+def _has_started(pod: Workload) -> bool:
+    return any(container.container_id for container in pod.memory.containers)
+
+
+def _new(known: Mapping[str, int], snapshot: Snapshot, pods: Mapping[str, Workload]) -> list[str]:
+    """The pods that are new or were resized upwards, as far as kubelet has agreed to it."""
+    new = [uid for uid, pod in pods.items() if pod.memory.request_bytes > known.get(uid, 0)]
+    if not new or snapshot.memory is None:
+        return new
+    # kubelet gives a pod its cgroup once it has admitted it, and defers a resize that is too large.
+    admitted = snapshot.memory.online.keys() & pods.keys()
+    total = sum(pods[uid].memory.request_bytes for uid in admitted)
+    fits = total <= snapshot.node.allocatable.get(MEMORY, 0)
+    return [uid for uid in new if uid in admitted and (fits or not known.get(uid))]
+
+
+def _growth(earlier: Growth, now: float, memory: Memory, uids: Iterable[str]) -> Growth:
+    held = {uid: memory.online[uid].held_bytes for uid in uids if uid in memory.online}
+    window_s = now - earlier.at
+    if window_s > _LONGEST_WINDOW_S:
+        return Growth(now, held)
+    if window_s < _SHORTEST_WINDOW_S:
+        return Growth(earlier.at, {**held, **earlier.held}, earlier.rates)
+    rates = {uid: (size - earlier.held.get(uid, size)) / window_s for uid, size in held.items()}
+    return Growth(now, held, {uid: rate for uid, rate in rates.items() if rate >= _SLOWEST_RATE})
+
+
+def _explain(pod: Workload, rate: float | None, claimed: int, obtainable: int) -> str:
+    what = f"grows by {wording.amount(MEMORY, int(rate))} a second" if rate else "has arrived"
+    return (
+        f"{pod.reference} {what}: online pods may take {wording.amount(MEMORY, claimed)} more of "
+        f"what they request, and only {wording.amount(MEMORY, max(0, obtainable))} is free"
+    )

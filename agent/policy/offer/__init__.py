@@ -1,0 +1,1 @@
+"""How much of the node is for sale to batch pods."""

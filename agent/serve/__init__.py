@@ -1,0 +1,1 @@
+"""What the agent tells others over HTTP: health, metrics, load and status."""

@@ -1,0 +1,122 @@
+"""The answer to /load: what a scheduler needs to know of this node. Its keys are public."""
+
+from collections.abc import Set
+from typing import NamedTuple
+
+import msgspec
+
+from agent.config.sections import RESOURCES, Config
+from agent.model.snapshot import Amounts, Usage
+from agent.policy.eviction.pressure import watermarks
+from agent.policy.mode import Mode
+from agent.policy.offer import headroom, peak
+from agent.policy.options import CPU, MEMORY, Feature, active_features
+from agent.serve.insight import Insight
+
+VERSION = 1
+_SMOOTHING_S = 30
+_MAX_SAMPLES = 34  # Use is measured every 0.9 s at most.
+_LATE_SAMPLE_S = 5
+# What makes batch work give way to online work.
+_YIELDS_TO = {
+    CPU: {Feature.CPU_QOS, Feature.CPU_THROTTLE, Feature.EVICTION},
+    MEMORY: {Feature.EVICTION},
+}
+
+
+class _Sample(NamedTuple):
+    at: float
+    total: Amounts
+    batch: Amounts
+
+
+class LoadMeter:
+    """The tick only notes each measurement. The sums are done when someone asks."""
+
+    def __init__(self, node_name: str) -> None:
+        self._node_name = node_name
+        self._online_memory: tuple[float, int] | None = None  # When, and how many bytes.
+        # Replaced whole, so that the server's threads may read it.
+        self._seen: tuple[Insight, tuple[_Sample, ...]] | None = None
+
+    def observe(self, insight: Insight | None) -> None:
+        if insight is None:
+            return
+        samples, usage = self._seen[1] if self._seen else (), insight.snapshot.usage
+        if usage and not (samples and samples[-1].at == usage.measured_at):
+            batch = {CPU: usage.batch_millicores, MEMORY: self._batch_bytes(insight, usage)}
+            samples = (*samples[1 - _MAX_SAMPLES :], _Sample(usage.measured_at, usage.node, batch))
+        self._seen = insight, samples
+
+    def answer(self, now: float) -> bytes | None:
+        """None until use has been measured."""
+        if not (seen := self._seen) or not seen[1]:
+            return None
+        insight, samples = seen
+        newest = samples[-1]
+        recent = [each for each in samples if newest.at - each.at < _SMOOTHING_S]
+        return msgspec.json.encode(
+            {
+                "version": VERSION,
+                "node": self._node_name,
+                "age_s": round(max(0, now - newest.at), 3),
+                **{resource: _use(insight, resource, recent) for resource in RESOURCES},
+            }
+        )
+
+    def _batch_bytes(self, insight: Insight, usage: Usage) -> int:
+        """What eviction could free. Pods' memory is read only at the offer's samples."""
+        total = usage.node.get(MEMORY)
+        if total is None or not usage.pods or not insight.config:
+            self._online_memory = None
+            return 0
+        if usage.has_pod_memory:
+            pods = (pod for pod in insight.snapshot.roster.live_batch if pod.evictable)
+            freed = sum(usage.pods.get(pod.uid, {}).get(MEMORY, 0) for pod in pods)
+            self._online_memory = usage.measured_at, max(0, total - freed)
+        if self._online_memory is None:
+            return 0
+        read_at, online = self._online_memory
+        holds_s = insight.config.oversubscription.sample_interval_s + _LATE_SAMPLE_S
+        return max(0, total - online) if usage.measured_at - read_at <= holds_s else 0
+
+
+def _use(insight: Insight, resource: str, samples: list[_Sample]) -> dict[str, int | None]:
+    if resource not in samples[-1].total:
+        return dict.fromkeys(("total", "online", "room"))
+    known = [each for each in samples if resource in each.total]
+    total = sum(each.total[resource] for each in known) // len(known)
+    online = max(0, total - sum(each.batch[resource] for each in known) // len(known))
+    config, room = insight.config, None
+    active: Set[Feature] = set()
+    if config and insight.mode is Mode.ACTIVE and not insight.is_cleaning_up:
+        active = active_features(insight.options, config, insight.snapshot.node.labels)
+        room = _room(insight, config, active, resource, total, online)
+    gives_way = not active.isdisjoint(_YIELDS_TO[resource])
+    return {"total": total, "online": online if gives_way else total, "room": room}
+
+
+def _room(
+    insight: Insight, config: Config, active: Set[Feature], resource: str, total: int, online: int
+) -> int | None:
+    """How much more batch work fits under the high watermark, when online use peaks."""
+    node, state = insight.snapshot.node, insight.state
+    allocatable = node.allocatable.get(resource)
+    if Feature.EVICTION not in active or not allocatable:
+        return None
+    high_percent = watermarks(config.evicting, resource)[1]
+    forecast = peak.forecast(state.offer.peak, resource, allocatable, high_percent)
+    for_batch = allocatable * high_percent // 100 - max(
+        online, forecast.predicted if forecast else 0
+    )
+    room = for_batch - (total - online)
+    if resource == CPU and Feature.CPU_THROTTLE in active:
+        # Throttled batch work fills the node, and only online use gets it evicted.
+        room = max(room, min(0, for_batch))
+    pressed = state.pressure
+    is_making_room = resource == MEMORY and bool(state.shortage.room_reason)
+    if node.tainted or (pressed and pressed.tainted) or is_making_room:
+        return min(room, -max(1, allocatable // 100))
+    if pressed and resource in pressed.causes:
+        return min(room, headroom.cap(pressed, resource) - (total - online))
+    return room

@@ -1,0 +1,109 @@
+"""The gauges that show what the last tick saw and decided."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import GaugeMetricFamily
+
+from agent.config.sections import RESOURCES
+from agent.policy.eviction.pressure import watermarks
+from agent.policy.mode import Mode
+from agent.policy.offer import oversubscription
+from agent.serve.insight import Insight
+
+_Samples = Mapping[tuple[str, ...], float | None]
+
+
+def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
+    snapshot, state, names = insight.snapshot, insight.state, insight.options.batch_names
+    node, budget = snapshot.node, state.throttle.budget
+    yield _gauge(
+        "volcano_agent_oversubscription_resource_quantity",
+        "Batch resources published on the node: millicores of cpu, bytes of memory",
+        ("node", "resource"),
+        {(node_name, r): node.allocatable.get(name, 0) for r, name in names.items()},
+    )
+    yield _gauge(
+        "pumice_mode",
+        "1 for the mode in force; only an active agent evicts",
+        ("mode",),
+        {(mode.value,): mode is insight.mode for mode in Mode},
+    )
+    yield from _ratios(insight)
+    for name, meaning, value in (
+        ("config_valid", "1 if the latest ConfigMap was accepted", insight.config_error is None),
+        ("node_tainted", "1 while the node has the eviction taint", node.tainted),
+        ("batch_pods", "BE pods that run or will run", len(snapshot.roster.live_batch)),
+        (
+            "batch_cpu_budget_cores",
+            "What BE pods may use together; NaN without throttling",
+            budget and budget / 1000,
+        ),
+        (
+            "memory_available_bytes",
+            "Until kubelet evicts; NaN without BE pods",
+            snapshot.memory.available_bytes if snapshot.memory else None,
+        ),
+        ("memory_clamped_pods", "BE pods that may not grow", len(state.shortage.clamps)),
+    ):
+        yield _gauge(f"pumice_{name}", meaning, (), {(): value})
+    if config := insight.config:
+        yield _gauge(
+            "pumice_watermark_ratio",
+            "Eviction watermarks in force",
+            ("resource", "level"),
+            {
+                (r, level): percent / 100
+                for r in RESOURCES
+                for level, percent in zip(
+                    ("low", "high"), watermarks(config.evicting, r), strict=True
+                )
+            },
+        )
+        yield _gauge(
+            "pumice_high_usage_checks",
+            "Checks in a row at or above the high watermark",
+            ("resource",),
+            {(r,): state.pressure.hits.get(r, 0) if state.pressure else 0 for r in RESOURCES},
+        )
+
+
+def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
+    snapshot, offer, names = insight.snapshot, insight.state.offer, insight.options.batch_names
+    allocatable = snapshot.node.allocatable
+    decided = insight.plan.node.offers if insight.plan else {}
+    shares: dict[str, tuple[str, Mapping[str, int]]] = {
+        "usage": ("Use", snapshot.usage.node if snapshot.usage else {}),
+        "online_usage": ("Use by all but BE pods, at the offer's last sample", offer.online),
+        "predicted_peak": (
+            "The peak of online use that the peak policy expects",
+            {r: forecast.predicted for r, forecast in offer.forecasts.items()},
+        ),
+        "batch_offer": (
+            "The offer that was decided, also in a dry run",
+            {r: (decided[n].value or 0) if n in decided else 0 for r, n in names.items()},
+        ),
+        "batch_requested": (
+            "The batch resources that live pods request",
+            {r: oversubscription.requested(snapshot, name) for r, name in names.items()},
+        ),
+    }
+    for name, (meaning, amounts) in shares.items():
+        yield _gauge(
+            f"pumice_{name}_ratio",
+            f"{meaning}, as a share of allocatable; NaN while unknown",
+            ("resource",),
+            {
+                (r,): amounts[r] / allocatable[r] if r in amounts and allocatable.get(r) else None
+                for r in RESOURCES
+            },
+        )
+
+
+def _gauge(
+    name: str, meaning: str, labels: tuple[str, ...], samples: _Samples
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, meaning, labels=labels)
+    for values, number in samples.items():
+        family.add_metric(values, math.nan if number is None else float(number))
+    return family

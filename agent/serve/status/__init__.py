@@ -1,0 +1,1 @@
+"""Builds the report that `/status` answers with, from the last tick."""

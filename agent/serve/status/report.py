@@ -1,0 +1,191 @@
+"""Makes the report from the last tick and from fresh readings of the pods' cgroups."""
+
+import time
+from collections.abc import Mapping, Set
+
+from agent.config.sections import RESOURCES, Config
+from agent.model.workload import Workload
+from agent.policy.eviction import choice, pressure
+from agent.policy.memory import shortage
+from agent.policy.mode import Mode
+from agent.policy.network import SKIPPED, UNAVAILABLE
+from agent.policy.offer import oversubscription
+from agent.policy.options import CPU, MEMORY, Feature, Policy, policy_of
+from agent.serve.insight import Insight
+from agent.serve.status import model, taint
+from agent.serve.status.readings import Reading
+from kube import logs
+from netqos.model import Status
+
+_LEVEL_NAMES = {-1: "BE", 1: "LS", 2: "HLS"}
+
+
+def build(
+    insight: Insight,
+    readings: Mapping[str, Reading],
+    network: Status,
+    decisions: tuple[model.Decision, ...],
+) -> model.Report:
+    snapshot, state, config = insight.snapshot, insight.state, insight.config or Config()
+    active = insight.features
+    is_throttling = Feature.CPU_THROTTLE in active
+    percents = pressure.percent_used(snapshot, online_cpu_only=is_throttling)
+    use = {
+        CPU: {uid: each.millicores or 0 for uid, each in readings.items()},
+        MEMORY: {uid: each.memory_bytes or 0 for uid, each in readings.items()},
+    }
+    budget = state.throttle.budget
+    return model.Report(
+        version=model.VERSION,
+        time=logs.timestamp(time.time()),
+        age_seconds=round(time.monotonic() - snapshot.now, 1),
+        node=snapshot.node.reference.name,
+        mode=insight.mode.value,
+        paused=config.mode.pause,
+        cleaning_up=insight.is_cleaning_up,
+        configured=insight.config is not None,
+        config_error=insight.config_error,
+        features=tuple(sorted(feature.value for feature in active)),
+        policy=policy_of(insight.options, config).value,
+        use={
+            r: _use(insight, config, r, use[r], percents.get(r), is_throttling and r == CPU)
+            for r in RESOURCES
+        },
+        offers={r: _offer(insight, r, Feature.OVERSUBSCRIPTION in active) for r in RESOURCES},
+        taint=taint.explain(insight, config, percents),
+        throttle=None if budget is None else model.Throttle(budget, state.throttle.reason),
+        memory=_reserve(insight, config) if Feature.MEMORY_QOS in active else None,
+        network=_network(insight, network) if Feature.NETWORK_QOS in active else None,
+        pods=tuple(
+            _pod(insight, pod, readings.get(pod.uid, Reading()), network, active)
+            for pod in sorted(snapshot.pods, key=lambda pod: pod.reference.path)
+            if not pod.gone_for_scheduler
+        ),
+        next_evictions={
+            r: _victims(insight, config, use[r]) if Feature.EVICTION in active else ()
+            for r in RESOURCES
+        },
+        warnings=tuple(model.Notice(str(n.subject), n.reason, n.message) for n in insight.notices),
+        decisions=decisions,
+    )
+
+
+def _use(
+    insight: Insight,
+    config: Config,
+    resource: str,
+    pod_use: Mapping[str, int],
+    percent: int | None,
+    online_only: bool,
+) -> model.Use:
+    snapshot, pressed = insight.snapshot, insight.state.pressure
+    usage, online = snapshot.usage, None
+    total = usage.node.get(resource) if usage else None
+    if usage and total is not None:
+        # The tick's own figure where it has one, so that the two are of the same moment.
+        batch = (each.get(resource, pod_use.get(uid, 0)) for uid, each in usage.pods.items())
+        online = max(0, total - sum(batch))
+    low_percent, high_percent = pressure.watermarks(config.evicting, resource)
+    return model.Use(
+        allocatable=snapshot.node.allocatable.get(resource),
+        total=total,
+        online=online,
+        judged_percent=percent,
+        judges_online_only=online_only,
+        low_percent=low_percent,
+        high_percent=high_percent,
+        high_checks=pressed.hits.get(resource, 0) if pressed else 0,
+        high_checks_to_evict=config.evicting.high_usage_count_limit if pressed else None,
+    )
+
+
+def _offer(insight: Insight, resource: str, is_on: bool) -> model.Offer:
+    state, name = insight.state.offer, insight.options.batch_names[resource]
+    decided = insight.plan.node.offers.get(name) if insight.plan else None
+    extend = peak = None
+    if state.policy is Policy.EXTEND and (samples := state.samples.get(resource)):
+        mean = oversubscription.weighted_mean(samples)
+        extend = model.Extend(insight.options.ratio_percent, samples, mean)
+    if cast := state.forecasts.get(resource):
+        peak = model.Peak(
+            cast.ceiling, cast.predicted, cast.charged, cast.share_percent, cast.history_s
+        )
+    no_offer = "use is not measured yet" if is_on else "oversubscription is off"
+    return model.Offer(
+        name=name,
+        extend=extend,
+        peak=peak,
+        computed=state.held.get(resource),
+        floor=oversubscription.requested(insight.snapshot, name),
+        decided=decided.value if decided else None,
+        published=insight.snapshot.node.allocatable.get(name),
+        reason=decided.reason if decided else no_offer,
+    )
+
+
+def _reserve(insight: Insight, config: Config) -> model.Reserve:
+    snapshot = insight.snapshot
+    return model.Reserve(
+        reserve_bytes=shortage.reserve_bytes(snapshot.node, config.memory_qos),
+        available_bytes=snapshot.memory.available_bytes if snapshot.memory else None,
+        shortage=insight.state.shortage.reason or None,
+    )
+
+
+def _network(insight: Insight, network: Status) -> model.Network:
+    return model.Network(dict(network.cap_bps), dict(network.online_bps), _network_problem(insight))
+
+
+def _network_problem(insight: Insight) -> str | None:
+    return next((_cause(n.message) for n in insight.notices if n.reason == UNAVAILABLE), None)
+
+
+def _cause(message: str) -> str:
+    return message.partition(": ")[2] or message
+
+
+def _why_not_shaped(insight: Insight, pod: Workload, active: Set[Feature]) -> str:
+    if Feature.NETWORK_QOS not in active:
+        return "network QoS is off"
+    for notice in insight.notices:
+        if notice.reason == SKIPPED and notice.subject == pod.reference:
+            return _cause(notice.message)
+    if problem := _network_problem(insight):
+        return problem
+    if insight.mode is Mode.DRY_RUN:
+        return "this is a dry run"
+    return "it has ended" if pod.finished else "its interface has not been found yet"
+
+
+def _pod(
+    insight: Insight, pod: Workload, reading: Reading, network: Status, active: Set[Feature]
+) -> model.Pod:
+    clamp, shaped = insight.state.shortage.clamps.get(pod.uid), pod.uid in network.shaped
+    return model.Pod(
+        namespace=pod.reference.namespace,
+        name=pod.reference.name,
+        level="LC" if pod.wants_exclusive_cores else _LEVEL_NAMES.get(pod.level),
+        leaving=not insight.snapshot.is_live(pod),
+        cpu_millicores=reading.millicores,
+        memory_bytes=reading.memory_bytes,
+        cpu_limit_millicores=reading.limit_millicores,
+        memory_limit_bytes=reading.limit_bytes,
+        burst_millicores=reading.burst_millicores,
+        throttled=reading.throttled,
+        cpu_cap_millicores=insight.state.throttle.caps.get(pod.uid),
+        memory_clamp_bytes=clamp.limit_bytes if clamp else None,
+        frozen=bool(clamp and clamp.frozen),
+        shaped=shaped,
+        not_shaped_because=(
+            _why_not_shaped(insight, pod, active) if pod.is_batch and not shaped else None
+        ),
+    )
+
+
+def _victims(insight: Insight, config: Config, use: Mapping[str, int]) -> tuple[model.Victim, ...]:
+    pods = insight.snapshot.roster.live_batch
+    priorities = {pod.uid: pod.priority for pod in pods}
+    return tuple(
+        model.Victim(victim.reference.path, priorities[victim.reference.uid], victim.frees)
+        for victim in choice.ranked(pods, use, config.evicting.max_grace_period_s)
+    )

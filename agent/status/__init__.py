@@ -1,1 +1,0 @@
-"""`pumice status`: the report that the agent serves, and the command's view of it."""

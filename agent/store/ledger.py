@@ -1,0 +1,172 @@
+"""What the agent changed on this machine and what stood there before, so that it can be undone."""
+
+import threading
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.store import statefile
+from cgroups.model import Knob, ProcessId, is_tighter
+
+FILE_NAME = "ledger.json"
+# A file of its own, since the first release drops what it does not know from the one above.
+_PROCESSES_FILE_NAME = "processes.json"
+_VERSION = 1
+_KNOBS = frozenset(Knob)
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    before: int
+    # The value being written and, until that is seen to hold, the one it replaces. Any other
+    # value in the file was put there by someone else.
+    written: tuple[int, ...]
+    # The values change too often to save each, so on disk `written` is empty.
+    is_volatile: bool = False
+
+    def is_ours(self, value: int) -> bool:
+        return value in self.written if self.written else is_tighter(value, self.before)
+
+
+# By the group's path within its pod, and the knob.
+PodEntries = dict[str, dict[Knob, Entry]]
+
+
+class _Content(statefile.Versioned):
+    boot_id: str
+    # By the cgroup's UID, its group and the knob. A later release may have knobs of its own.
+    pods: dict[str, dict[str, dict[str, Any]]] = msgspec.field(default_factory=dict)
+    network: set[str] = msgspec.field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        for knobs in (knobs for entries in self.pods.values() for knobs in entries.values()):
+            for name in _KNOBS.intersection(knobs):
+                knobs[name] = msgspec.convert(knobs[name], Entry)
+
+
+class _Processes(statefile.Versioned):
+    boot_id: str
+    stopped: dict[str, frozenset[ProcessId]]  # By pod UID.
+
+
+def _as_saved(entries: PodEntries) -> PodEntries:
+    return {
+        path: {knob: replace(e, written=()) if e.is_volatile else e for knob, e in knobs.items()}
+        for path, knobs in entries.items()
+    }
+
+
+def read_boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+class Ledger:
+    """Thread-safe. Without a directory it is kept in memory only."""
+
+    def __init__(self, directory: Path | None, boot_id: str) -> None:
+        self._path = directory / FILE_NAME if directory else None
+        self._lock = threading.Lock()
+        self._unsaved = False
+        self._boot_id = boot_id
+        self._pods: dict[str, PodEntries] = {}
+        self._network: set[str] = set()
+        self._stopped: dict[str, frozenset[ProcessId]] = {}
+        # What only a later release can read stays in the file, for when that one is back.
+        self._unknown_knobs: dict[tuple[str, str, str], Any] = {}
+        self._unknown_fields: dict[str, Any] = {}
+        if self._path:
+            self._load(self._path)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._pods or self._network or self._stopped)
+
+    def pods(self) -> dict[str, PodEntries]:
+        return dict(self._pods)
+
+    def pod_entries(self, uid: str) -> PodEntries:
+        return self._pods.get(uid, {})
+
+    def update_pods(self, changes: Mapping[str, PodEntries]) -> None:
+        """Empty entries forget a pod. On OSError the change is kept, and saved by a later call."""
+        with self._lock:
+            for uid, entries in changes.items():
+                if entries != (earlier := self.pod_entries(uid)):
+                    self._unsaved |= _as_saved(entries) != _as_saved(earlier)
+                    if entries:
+                        self._pods[uid] = entries
+                    else:
+                        del self._pods[uid]
+            self._save()
+
+    def forget_pods_except(self, uids: Collection[str]) -> None:
+        """For cgroups that have gone. The next change saves this too."""
+        with self._lock:
+            pods = {uid: entries for uid, entries in self._pods.items() if uid in uids}
+            unknown = {key: each for key, each in self._unknown_knobs.items() if key[0] in uids}
+            self._unsaved |= len(pods) + len(unknown) < len(self._pods) + len(self._unknown_knobs)
+            self._pods, self._unknown_knobs = pods, unknown
+
+    def stopped(self) -> Mapping[str, frozenset[ProcessId]]:
+        return self._stopped
+
+    def set_stopped(self, uid: str, processes: frozenset[ProcessId]) -> None:
+        """On OSError nothing has changed."""
+        stopped = {key: each for key, each in (self._stopped | {uid: processes}).items() if each}
+        if self._path and stopped != self._stopped:
+            content = _Processes(_VERSION, self._boot_id, stopped)
+            statefile.save(self._path.with_name(_PROCESSES_FILE_NAME), content, durable=False)
+        self._stopped = stopped
+
+    def network_items(self) -> frozenset[str]:
+        with self._lock:
+            return frozenset(self._network)
+
+    def remember_network(self, item: str) -> None:
+        """On OSError the item is not remembered, so that the caller does not act on it."""
+        with self._lock:
+            if item in self._network:
+                return
+            self._unsaved = True
+            self._network.add(item)
+            try:
+                self._save()
+            except OSError:
+                self._network.discard(item)
+                raise
+
+    def forget_network(self, item: str) -> None:
+        with self._lock:
+            self._unsaved |= item in self._network
+            self._network.discard(item)
+            self._save()
+
+    def _load(self, path: Path) -> None:
+        processes = statefile.load(path.with_name(_PROCESSES_FILE_NAME), _Processes, _VERSION)
+        if processes and processes.boot_id == self._boot_id:
+            self._stopped = processes.stopped
+        content = statefile.load(path, _Content, _VERSION)
+        if content is None or content.boot_id != self._boot_id:
+            return
+        self._network = content.network
+        self._unknown_fields = msgspec.json.decode(path.read_bytes())
+        for uid, entries in content.pods.items():
+            for group, knobs in entries.items():
+                for name, entry in knobs.items():
+                    if name in _KNOBS:
+                        self._pods.setdefault(uid, {}).setdefault(group, {})[Knob(name)] = entry
+                    else:
+                        self._unknown_knobs[uid, group, name] = entry
+
+    def _save(self) -> None:
+        if self._unsaved and self._path:
+            pods: dict[str, Any] = {uid: _as_saved(each) for uid, each in self._pods.items()}
+            for (uid, group, name), entry in self._unknown_knobs.items():
+                pods.setdefault(uid, {}).setdefault(group, {})[name] = entry
+            known = {"boot_id": self._boot_id, "pods": pods, "network": self._network}
+            content = self._unknown_fields | known | {"version": _VERSION}
+            # The page cache outlives this process, and a reboot voids the ledger anyway.
+            statefile.save(self._path, content, durable=False)
+        self._unsaved = False

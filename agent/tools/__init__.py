@@ -1,0 +1,1 @@
+"""What operators run: the command line, and the commands behind it."""

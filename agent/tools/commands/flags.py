@@ -1,0 +1,198 @@
+"""The agent's flags, which are Volcano's. Commands that stand in for it on a node take them too."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent.config.sections import POLICIES
+from agent.daemon.settings import Host, Settings, SettingsError
+from agent.policy.options import (
+    CPU,
+    DEFAULT_BATCH_NAMES,
+    MEMORY,
+    Feature,
+    Options,
+    Policy,
+    supported_features,
+)
+from agent.tools.commands import resource_names
+from kube.flags import Command, logging_flags, namespace_name, object_name, switch, with_flags
+
+log = logging.getLogger(__name__)
+
+DEFAULT_NAMESPACE = "volcano-system"
+DEFAULT_STATE_DIR = "/var/lib/pumice"
+_LONGEST_USUAL_JITTER_S = 60
+
+
+def _resource_name(resource: str, _context: object, _parameter: object, name: str) -> str:
+    if name and (problem := resource_names.problem_with(name, resource)):
+        raise click.BadParameter(f"{name!r} {problem}")
+    return name
+
+
+def _state_dir(_context: object, _parameter: object, text: str) -> Path:
+    if not text:  # As from an unset variable. The next agent would not find the ledger.
+        raise click.BadParameter("it is empty")
+    return Path(text)
+
+
+def _accept_underscores(token: str) -> str:
+    return token.replace("_", "-")
+
+
+AGENT_FLAG_STYLE = {"token_normalize_func": _accept_underscores, "show_default": True}
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+kubeconfig_flag = click.option(
+    "--kubeconfig", metavar="FILE", help="Else $KUBECONFIG, else the pod's account."
+)
+
+
+def agent_flags(daemon: bool) -> Callable[[Command], Command]:
+    """Other commands accept the daemon's own flags too, unlisted, so the same arguments serve."""
+    option, daemon_option = click.option, partial(click.option, hidden=not daemon)
+    flags = [
+        daemon_option(
+            "--supported-features",
+            multiple=True,
+            default=["*"],
+            metavar="LIST",
+            help=f"Comma list of Name, -Name or *. The names: {', '.join(Feature)}.",
+        ),
+        daemon_option(
+            "--healthz-address", default="", help="Where to listen; empty is everywhere."
+        ),
+        daemon_option("--healthz-port", type=click.IntRange(1, 65535), default=3300),
+        option("--kube-cgroup-root", default="", help="The level above kubepods; else discovered."),
+        option("--kube-node-name", envvar="KUBE_NODE_NAME", show_envvar=True, callback=object_name),
+        daemon_option(
+            "--kube-pod-name", envvar="KUBE_POD_NAME", show_envvar=True, callback=object_name
+        ),
+        daemon_option(
+            "--kube-pod-namespace",
+            envvar="KUBE_POD_NAMESPACE",
+            show_envvar=True,
+            default=DEFAULT_NAMESPACE,
+            callback=namespace_name,
+            help="Also the ConfigMap's namespace.",
+        ),
+        daemon_option(
+            "--oversubscription-policy",
+            type=click.Choice(POLICIES),
+            default="extend",
+            help="How to work out the offer, unless the ConfigMap says.",
+        ),
+        daemon_option(
+            "--oversubscription-ratio",
+            type=click.IntRange(min=1),
+            default=60,
+            help="Percent of what is idle that `extend` offers.",
+        ),
+        daemon_option(
+            "--max-evictions-per-minute",
+            type=click.IntRange(1, 100_000),
+            default=6,
+            help="A third of them may come at once. Memory emergencies are exempt.",
+        ),
+        daemon_option(
+            "--write-jitter",
+            type=click.IntRange(0, 3600),
+            default=5,
+            metavar="SECONDS",
+            help="The longest random wait before the first API write, and after a ConfigMap edit.",
+        ),
+        switch(
+            "--include-system-usage",
+            hidden=not daemon,
+            help="Count the whole host's use, not only the pods'.",
+        ),
+        *(
+            option(
+                f"--extend-resource-{resource}-name",
+                default=name,
+                callback=partial(_resource_name, resource),
+            )
+            for resource, name in DEFAULT_BATCH_NAMES.items()
+        ),
+        kubeconfig_flag,
+        option(
+            "--state-dir",
+            type=click.Path(file_okay=False),
+            callback=_state_dir,
+            default=DEFAULT_STATE_DIR,
+            help="Holds the ledger of changes to undo.",
+        ),
+        logging_flags,
+    ]
+
+    def decorate(command: Command) -> Command:
+        return with_flags(command, flags)
+
+    return decorate
+
+
+def settings_from(flags: dict[str, Any]) -> Settings:
+    if not flags["kube_node_name"]:
+        raise SettingsError("name this node with --kube-node-name or KUBE_NODE_NAME")
+    entries = [entry.strip() for text in flags["supported_features"] for entry in text.split(",")]
+    for entry in entries:
+        if entry.removeprefix("-") not in ("", "*", *Feature):
+            log.warning("--supported-features: %r is none of %s", entry, ", ".join(Feature))
+    batch_names = {
+        resource: flags[f"extend_resource_{resource}_name"] or default
+        for resource, default in DEFAULT_BATCH_NAMES.items()
+    }
+    if batch_names[CPU] == batch_names[MEMORY]:
+        raise SettingsError(f"batch cpu and memory cannot both be named {batch_names[CPU]}")
+    settings = Settings(
+        node_name=flags["kube_node_name"],
+        pod_name=flags["kube_pod_name"] or "",
+        namespace=flags["kube_pod_namespace"] or DEFAULT_NAMESPACE,
+        kubeconfig=flags["kubeconfig"],
+        state_dir=flags["state_dir"],
+        http_address=flags["healthz_address"],
+        http_port=flags["healthz_port"],
+        include_system_usage=flags["include_system_usage"],
+        dry_run=flags.get("dry_run", False),
+        max_evictions_per_minute=flags["max_evictions_per_minute"],
+        write_jitter_s=flags["write_jitter"],
+        host=Host.from_environment(os.environ, flags["kube_cgroup_root"]),
+        options=Options(
+            supported_features(entries),
+            flags["oversubscription_ratio"],
+            batch_names,
+            Policy(flags["oversubscription_policy"]),
+        ),
+    )
+    for warning in _risks(settings):
+        log.warning("%s", warning)
+    return settings
+
+
+def _risks(settings: Settings) -> Iterator[str]:
+    """Values that are allowed, but more often a slip than a choice."""
+    options = settings.options
+    if options.ratio_percent > 100:
+        yield (
+            f"--oversubscription-ratio={options.ratio_percent} is over 100: "
+            "the policy extend offers more CPU and memory than is idle"
+        )
+    for feature, consequence in (
+        (Feature.EVICTION, "what is offered is never taken back"),
+        (Feature.RESOURCES, "batch pods get no limits"),
+    ):
+        if Feature.OVERSUBSCRIPTION in options.supported and feature not in options.supported:
+            yield f"--supported-features has OverSubscription without {feature}: {consequence}"
+    if not options.supported:
+        yield "--supported-features allows no feature: add * to allow those that are not named"
+    if settings.write_jitter_s > _LONGEST_USUAL_JITTER_S:
+        yield (
+            f"--write-jitter is {settings.write_jitter_s} seconds: "
+            "a ConfigMap edit, even a pause, can take that long to apply"
+        )

@@ -1,0 +1,170 @@
+"""`pumice simulate`: what colocation would gain on a node, from a record of its use."""
+
+import math
+import re
+from datetime import tzinfo
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent.policy.options import Policy
+from agent.tools.commands.config import node_label_flag
+from agent.tools.commands.flags import json_flag
+from kube.flags import object_name
+from kube.text import quoted
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION_PART = r"(\d{1,9}(?:\.\d+)?)([smhdw])"
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _duration_s(_context: click.Context, _parameter: click.Parameter, text: str) -> int:
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise click.BadParameter(f"{quoted(text)} is not a duration like 90s, 5m, 1h30m or 14d")
+    seconds = round(sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_DURATION_PART, text)))
+    if not 1 <= seconds <= 366 * _SECONDS["d"]:
+        raise click.BadParameter(f"{quoted(text)} is not from 1s to 366d")
+    return seconds
+
+
+def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> tzinfo | None:
+    from agent.tools.simulate.times import zone_named
+
+    zone = zone_named(name) if name else None
+    if name and not zone:
+        raise click.BadParameter(f"{quoted(name)} is not a zone like Europe/Berlin or +02:00")
+    return zone
+
+
+def _a_number(
+    _context: click.Context, _parameter: click.Parameter, value: float | None
+) -> float | None:
+    if value is not None and math.isnan(value):  # No range excludes it.
+        raise click.BadParameter("nan is not a percentage")
+    return value
+
+
+def _image(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg"):
+        raise click.BadParameter("the name must end in .png or .svg")
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {quoted(str(path.parent))}")
+    return path
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("source", metavar="TRACE", required=False)
+@click.option("--sample", is_flag=True, help="Use the trace that comes with Pumice.")
+@click.option(
+    "--oversubscription-policy",
+    "policy",
+    type=click.Choice([each.value for each in Policy]),
+    default="extend",
+    help="The policy whose figures head the JSON.",
+)
+@click.option(
+    "--oversubscription-ratio",
+    "ratio",
+    type=click.IntRange(min=1),
+    default=60,
+    help="Percent of what is idle that extend offers.",
+)
+@click.option("--config", type=click.File("rb"), help="The agent's configuration or ConfigMap.")
+@node_label_flag(
+    help="Apply --config as on a node with this label. Repeat for more labels.",
+)
+@click.option("--cores", type=click.IntRange(1, 4096), default=8, help="The node's CPUs.")
+@click.option(
+    "--job-percent",
+    type=click.FloatRange(0.5, 100),
+    default=5,
+    metavar="PERCENT",
+    callback=_a_number,
+    help="A job's share of the node's CPU.",
+)
+@click.option(
+    "--job-memory-percent",
+    type=click.FloatRange(0.1, 100),
+    metavar="PERCENT",
+    callback=_a_number,
+    help="Its share of memory; else the same.",
+)
+@click.option(
+    "--job-length",
+    "job_s",
+    default="1h",
+    metavar="DURATION",
+    callback=_duration_s,
+    help="How long a job runs.",
+)
+@click.option("--bounds", is_flag=True, help="Also extend at ratio 100, and an oracle.")
+@click.option(
+    "--chart",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_image,
+    help="Also draw into a .png or .svg file.",
+)
+@json_flag
+@click.option(
+    "--cpu-unit", type=click.Choice(["percent", "fraction", "cores"]), help="Else percent."
+)
+@click.option("--memory-unit", type=click.Choice(["percent", "fraction"]), help="Else percent.")
+@click.option("--time-column", metavar="COLUMN", help="CSV: a header, or a number from 1.")
+@click.option("--cpu-column", metavar="COLUMN", help="CSV: likewise.")
+@click.option("--memory-column", metavar="COLUMN", help="CSV: likewise, or none.")
+@click.option("--series", metavar="TEXT", help="CSV: only the rows that have this cell.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="CSV: for 01/02/24.")
+@click.option(
+    "--time-zone", metavar="ZONE", callback=_zone, help="CSV: for times with none; else UTC."
+)
+@click.option("--node", callback=object_name, help="Prometheus: the node whose pods to replay.")
+@click.option("--query", metavar="PROMQL", help="Prometheus: your own query for CPU use.")
+@click.option("--memory-query", metavar="PROMQL", help="Prometheus: your own query for memory use.")
+@click.option(
+    "--span",
+    "span_s",
+    default="14d",
+    metavar="DURATION",
+    callback=_duration_s,
+    help="Prometheus: how far back from now.",
+)
+@click.option(
+    "--step",
+    "step_s",
+    default="1m",
+    metavar="DURATION",
+    callback=_duration_s,
+    help="Prometheus: the time between readings.",
+)
+@click.option("--token-file", type=_FILE, help="Prometheus: holds a bearer token.")
+@click.option("--ca-file", type=_FILE, help="Prometheus: the CA certificate to trust.")
+@click.pass_context
+def simulate(context: click.Context, /, **flags: Any) -> None:
+    """Show what each policy would gain on a node. Needs no root or cluster.
+
+    Replays the node's online use against an endless queue of batch jobs. TRACE is a CSV file of
+    time and CPU percent, with optional memory percent; - for standard input; or the http(s)://
+    address of a Prometheus.
+    """
+    if (flags["source"] is not None) == flags["sample"]:
+        raise click.UsageError("give either a TRACE or --sample")
+    is_server = bool(re.match("https?://", flags["source"] or "", re.IGNORECASE))
+    kind, other = ("Prometheus", "CSV") if is_server else ("CSV", "Prometheus")
+    for option in context.command.params:
+        is_given = (
+            context.get_parameter_source(option.name or "")
+            is click.core.ParameterSource.COMMANDLINE
+        )
+        if is_given and (getattr(option, "help", None) or "").startswith(f"{other}:"):
+            raise click.UsageError(f"{option.opts[0]} is for {other}, and this trace is {kind}")
+    if is_server and bool(flags["node"]) == bool(flags["query"]):
+        raise click.UsageError("give either --node or --query")
+    if flags["span_s"] < flags["step_s"]:
+        raise click.UsageError("--span must be at least one --step")
+    if flags["labels"] and not flags["config"]:
+        raise click.UsageError("--node-label needs --config")
+
+    from agent.tools.commands.simulation import run
+
+    run(flags, is_server)

@@ -1,0 +1,64 @@
+"""`pumice status`."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agent.tools.commands.agent import agent
+from agent.tools.commands.flags import AGENT_FLAG_STYLE, DEFAULT_STATE_DIR, json_flag
+
+if TYPE_CHECKING:
+    from agent.serve.status.model import Report
+
+
+@click.command(context_settings=AGENT_FLAG_STYLE)
+@click.option("--watch", "-w", is_flag=True, help="Refresh until Ctrl-C.")
+@click.option("--all", "everything", is_flag=True, help="List every pod, warning and decision.")
+@json_flag
+@click.option("--healthz-address", help="The agent's; else discovered.")
+@click.option("--healthz-port", type=click.IntRange(1, 65535), help="The agent's; else discovered.")
+@click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, readable=False, path_type=Path),
+    default=DEFAULT_STATE_DIR,
+    help="The agent's, where it notes its address.",
+)
+def status(
+    watch: bool,
+    everything: bool,
+    as_json: bool,
+    healthz_address: str | None,
+    healthz_port: int | None,
+    state_dir: Path,
+) -> None:
+    """Show what this node's agent sees and decides, and why.
+
+    Run it in the agent's pod, with kubectl exec. Exits with 1 if no agent answers.
+    """
+    from agent.tools.status import client, output  # The daemon does not load rich.
+
+    def fetch() -> "Report":
+        # Each time, since an agent may come back on another port.
+        address, port = _discover(state_dir, healthz_port)
+        return client.fetch(address if healthz_address is None else healthz_address, port)
+
+    if not watch:
+        output.show(fetch(), as_json, everything)
+        return
+    with contextlib.suppress(KeyboardInterrupt):
+        output.watch(fetch, as_json, everything)
+
+
+def _discover(state_dir: Path, port: int | None) -> tuple[str, int]:
+    from agent.store import address
+
+    def listener(arguments: list[str]) -> tuple[str, int]:
+        flags = agent.make_context("agent", arguments, resilient_parsing=True).params
+        return flags["healthz_address"] or "", flags["healthz_port"]
+
+    for found in (address.noted(state_dir), *map(listener, address.agents_arguments())):
+        if found and found[1] and port in (None, found[1]):
+            return found
+    return "", port or listener([])[1]

@@ -1,0 +1,136 @@
+"""Judges whether BE pods' traffic can be shaped."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from agent.config.sections import NetworkQos
+from agent.model.snapshot import Snapshot
+from agent.model.workload import Workload
+from agent.policy import network as policy
+from agent.policy.options import Feature
+from agent.tools.doctor.facts import Capability, Facts, NetworkFacts, Presence, Veth
+from agent.tools.doctor.findings import Finding, Verdict, some_of
+
+_finding = partial(Finding, features=(Feature.NETWORK_QOS,))
+_OR_OFF = "or set networkQosConfig.enable: false"
+_HOST_NETWORK = "Run in the host's network namespace (hostNetwork: true)"
+
+
+def check(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
+    yield from _capabilities(facts)
+    yield _modules(facts)
+    yield from _bandwidth(facts, config)
+    own = f"{facts.namespace}/{facts.pod_name}"
+    if isinstance(facts.network, str):
+        detail = f"Cannot read the node's devices: {facts.network}"
+        yield _finding("uplink", Verdict.FAILS, detail, f"Use Linux 4.20 or later, {_OR_OFF}")
+    elif any(p.reference.path == own and not p.host_network for p in facts.cluster.pods or ()):
+        yield _finding("uplink", Verdict.FAILS, "This pod has its own network", _HOST_NETWORK)
+    else:
+        yield _uplink(facts.network)
+        yield _cni(facts.network.veths, facts.cluster.pods or ())
+
+
+def _capabilities(facts: Facts) -> Iterator[Finding]:
+    fix = "Run as root, with the chart's capabilities: [NET_ADMIN, BPF]"
+    if Capability.NET_ADMIN not in facts.capabilities:
+        yield _finding("capabilities", Verdict.FAILS, "Shaping needs CAP_NET_ADMIN", fix)
+    elif facts.has_seccomp and not facts.capabilities & {Capability.BPF, Capability.SYS_ADMIN}:
+        detail = "Without CAP_BPF, seccomp may hide the tcx programs on pods' veths"
+        yield _finding("capabilities", Verdict.WARNING, detail, fix)
+
+
+def _modules(facts: Facts) -> Finding:
+    def named(presence: Presence) -> list[str]:
+        return [name for name, found in facts.shaping_modules.items() if found is presence]
+
+    if missing := named(Presence.MISSING):
+        fix = f"Install and load these modules on the node, {_OR_OFF}"
+        return _finding("modules", Verdict.FAILS, f"The kernel lacks {', '.join(missing)}", fix)
+    if unknown := named(Presence.UNKNOWN):
+        detail = f"Not loaded, and the kernel's build options can't be read: {', '.join(unknown)}"
+        fix = f"To find out, run on the node: modprobe --dry-run --all {' '.join(unknown)}"
+        return _finding("modules", Verdict.UNKNOWN, detail, fix)
+    detail = f"The kernel has {', '.join(facts.shaping_modules)}"
+    if loadable := named(Presence.LOADABLE):
+        detail += f"; {', '.join(loadable)} must load on first use"
+    return _finding("modules", Verdict.WORKS, detail)
+
+
+def _bandwidth(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
+    if (node := facts.cluster.node) is None:
+        return
+    annotation = policy.BANDWIDTH_ANNOTATION
+    fix = f"kubectl annotate node {facts.node_name} --overwrite {annotation}=MBITS, {_OR_OFF}"
+    shaping, notices = policy.shaping(Snapshot(0, node, facts.cluster.pods or ()), config)
+    speed_mbps = None if isinstance(facts.network, str) else facts.network.speed_mbps
+    if shaping is None:
+        absent = f"The node has no {annotation} annotation, and useLinkSpeed is off"
+        yield _finding("bandwidth", Verdict.FAILS, notices[0].message if notices else absent, fix)
+        return
+    if shaping.per_link_mbps and speed_mbps is None:
+        detail = f"The node has no {annotation} annotation, and its uplink reports no speed"
+        yield _finding("bandwidth", Verdict.FAILS, detail, fix)
+        return
+    mbps = speed_mbps if shaping.per_link_mbps else int(node.annotations[annotation])
+    if mbps and speed_mbps and mbps > speed_mbps:
+        detail = f"The annotation says {mbps} Mbit/s, but the uplink reports {speed_mbps}"
+        yield _finding("bandwidth", Verdict.WARNING, detail, fix)
+    else:
+        yield _finding("bandwidth", Verdict.WORKS, f"The caps are shares of {mbps} Mbit/s")
+    if notices:
+        names = some_of([notice.subject.path for notice in notices])
+        detail = f"BE pods with the host's network or a bandwidth annotation go unshaped: {names}"
+        yield _finding("cni", Verdict.PARTLY, detail, "Take that out of their specs")
+
+
+def _uplink(network: NetworkFacts) -> Finding:
+    if not network.uplinks:
+        detail = "The node has no default route, so its uplink is unknown"
+        fix = f"Add one to the main routing table, {_OR_OFF}"
+    elif network.hidden_uplinks:
+        detail = f"/sys/class/net does not show the uplink {some_of(network.hidden_uplinks)}"
+        fix = f"{_HOST_NETWORK}, with its /sys"
+    elif network.taken_names:
+        detail = f"A device named {some_of(network.taken_names)} exists and is not an IFB"
+        fix = "Rename or delete that device"
+    else:
+        return _finding("uplink", Verdict.WORKS, f"The uplink is {some_of(network.uplinks)}")
+    return _finding("uplink", Verdict.FAILS, detail, fix)
+
+
+def _cni(veths: tuple[Veth, ...], pods: tuple[Workload, ...]) -> Finding:
+    """Online pods count too: they show what the CNI will give a BE pod."""
+    pods = tuple(
+        pod
+        for pod in pods
+        if pod.running_ids and pod.addresses and not (pod.host_network or pod.bandwidth_annotations)
+    )
+    if pods and all(veth.addresses is not None for veth in veths):
+        cases = [(pod.reference.path, pod.is_batch, _obstacle(pod, veths)) for pod in pods]
+    else:
+        cases = [(veth.name, False, _carried(veth)) for veth in veths]
+    if not cases:
+        fix = "Run doctor again while a pod runs here"
+        return _finding("cni", Verdict.UNKNOWN, "No pod's veth is here to look at", fix)
+    blocked = [f"{name} ({why})" for name, _, why in cases if why]
+    if not blocked:
+        detail = f"No other owner's filters are on the pods' veths ({len(cases)} seen)"
+        return _finding("cni", Verdict.WORKS, detail)
+    verdict = Verdict.PARTLY if any(batch and why for _, batch, why in cases) else Verdict.WARNING
+    if len(blocked) == len(cases):
+        verdict = Verdict.FAILS
+    detail = f"{len(blocked)} of {len(cases)} cannot be shaped: {some_of(blocked)}"
+    fix = f"Use a CNI that gives each pod a veth with no filters or programs, {_OR_OFF}"
+    return _finding("cni", verdict, detail, fix)
+
+
+def _obstacle(pod: Workload, veths: tuple[Veth, ...]) -> str | None:
+    own = [veth for veth in veths if not set(pod.addresses).isdisjoint(veth.addresses or ())]
+    if len(own) != 1:
+        return f"{'more than one' if own else 'no'} veth leads to its address"
+    return _carried(own[0])
+
+
+def _carried(veth: Veth) -> str | None:
+    return veth.foreign and f"its veth carries {veth.foreign}"

@@ -1,0 +1,1 @@
+"""`pumice status`: asks the running agent for its report, and shows it."""
