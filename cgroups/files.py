@@ -1,11 +1,12 @@
-"""Reading and writing cgroup files. The only module that knows their v1 and v2 names."""
+"""Reading and writing cgroup files. It hides how v1 and v2 differ."""
 
-import contextlib
 import errno
 import os
+import re
 from collections.abc import Collection
 
 from cgroups import disks, processes, textfile
+from cgroups.knobs import Knob, Trait
 from cgroups.layout import Layout
 from cgroups.model import (
     IDLE,
@@ -18,50 +19,16 @@ from cgroups.model import (
 )
 from cgroups.textfile import has_vanished, keyed_number
 
-_OPENEULER_FILES = {Knob.CPU_LEVEL: "cpu.qos_level", Knob.MEMORY_LEVEL: "memory.qos_level"}
-_KNOB_FILES = {
-    1: {
-        Knob.WEIGHT: "cpu.shares",
-        Knob.QUOTA: "cpu.cfs_quota_us",
-        Knob.BURST: "cpu.cfs_burst_us",
-        Knob.MEMORY_LIMIT: "memory.limit_in_bytes",
-        Knob.OOM_WAIT: "memory.oom_control",
-        Knob.BFQ_WEIGHT: "blkio.bfq.weight",
-        Knob.READ_BPS: "blkio.throttle.read_bps_device",
-        Knob.WRITE_BPS: "blkio.throttle.write_bps_device",
-        Knob.READ_IOPS: "blkio.throttle.read_iops_device",
-        Knob.WRITE_IOPS: "blkio.throttle.write_iops_device",
-        **_OPENEULER_FILES,
-    },
-    2: {
-        Knob.WEIGHT: "cpu.weight",
-        Knob.QUOTA: "cpu.max",
-        Knob.BURST: "cpu.max.burst",
-        Knob.MEMORY_LIMIT: "memory.max",
-        Knob.MEMORY_HIGH: "memory.high",
-        Knob.MEMORY_LOW: "memory.low",
-        Knob.MEMORY_MIN: "memory.min",
-        Knob.FROZEN: "cgroup.freeze",
-        Knob.IO_WEIGHT: "io.weight",
-        Knob.BFQ_WEIGHT: "io.bfq.weight",
-        Knob.READ_BPS: "io.max",
-        Knob.WRITE_BPS: "io.max",
-        Knob.READ_IOPS: "io.max",
-        Knob.WRITE_IOPS: "io.max",
-        **_OPENEULER_FILES,
-    },
-}
-_IO_MAX_KEYS = {
-    Knob.READ_BPS: "rbps=",
-    Knob.WRITE_BPS: "wbps=",
-    Knob.READ_IOPS: "riops=",
-    Knob.WRITE_IOPS: "wiops=",
-}
 _IDLE_FILE, _PERIOD_FILE, _PROCS_FILE = "cpu.idle", "cpu.cfs_period_us", "cgroup.procs"
 _DEFAULT_PERIOD_US = 100_000
 
+_MEMORY_FIGURES = re.compile(
+    r"^(?:total_)?((?:in)?active_file|shmem|slab_reclaimable|(?:file_)?(?:dirty|writeback)) (\d+)",
+    re.MULTILINE,
+)
+
 SETTING_FILES = frozenset(
-    {_IDLE_FILE, _PERIOD_FILE, *_KNOB_FILES[1].values(), *_KNOB_FILES[2].values()}
+    {_IDLE_FILE, _PERIOD_FILE, *(f.split()[0] for knob in Knob for f in knob.files.values() if f)}
 )
 
 
@@ -71,11 +38,12 @@ class CgroupFiles:
     def __init__(self, layout: Layout) -> None:
         self._mounts = layout.mounts
         self._is_v2 = layout.version == 2
-        self._names = _KNOB_FILES[layout.version]
+        found = {knob: file for knob in Knob if (file := knob.files[layout.version])}
+        self._names = {knob: file.partition(" ")[0] for knob, file in found.items()}
+        self._keys = {knob: f"{file.split()[1]}=" for knob, file in found.items() if " " in file}
 
     def file_name(self, knob: Knob) -> str:
-        name = "oom_score_adj" if knob is Knob.OOM_SCORE else self._names[knob]
-        return f"{name} {self._cap_key(knob)}".rstrip(" =")
+        return knob.files[2 if self._is_v2 else 1] or "oom_score_adj"
 
     def has_idle(self, directory: str) -> bool:
         return self._read_if_present(directory, _IDLE_FILE) is not None
@@ -108,8 +76,8 @@ class CgroupFiles:
     def write(self, directory: str, knob: Knob, value: int, disk: str = "") -> None:
         if knob is Knob.OOM_SCORE:
             processes.set_oom_score(self._path(directory, _PROCS_FILE), value)
-        elif knob in _IO_MAX_KEYS:
-            line = disks.cap_line(disk, self._cap_key(knob), value)
+        elif Trait.PER_DISK in knob.traits:
+            line = disks.cap_line(disk, self._keys.get(knob, ""), value)
             self._write(directory, self._names[knob], line)
         elif knob is Knob.WEIGHT and value == IDLE:
             self._write(directory, _IDLE_FILE, "1")
@@ -117,7 +85,7 @@ class CgroupFiles:
             if knob is Knob.WEIGHT and self._is_idle(directory):
                 self._write(directory, _IDLE_FILE, "0")
             # Given one number, cpu.max keeps its period.
-            is_max = value == UNLIMITED and self._is_v2 and knob not in _OPENEULER_FILES
+            is_max = value == UNLIMITED and self._is_v2 and Trait.SIGNED not in knob.traits
             self._write(directory, self._names[knob], "max" if is_max else str(value))
 
     def reclaim(self, directory: str, amount_bytes: int) -> None:
@@ -154,26 +122,22 @@ class CgroupFiles:
         return int(self._read(directory, name))
 
     def memory_use(self, directory: str) -> MemoryUse:
-        stat, prefix = self._read(directory, "memory.stat"), "" if self._is_v2 else "total_"
+        # On v1 the totals, which count the children too, come last and so win.
+        figures = dict(_MEMORY_FIGURES.findall(self._read(directory, "memory.stat")))
+        if not figures.keys() >= {"inactive_file", "active_file"}:
+            raise ValueError("memory.stat has no lines for the page cache")
 
-        def optional(*keys: str) -> int:
-            total = 0
-            for key in keys:
-                with contextlib.suppress(ValueError):  # Each cgroup version has its own.
-                    total += keyed_number(stat, key)
-            return total
+        def total(*keys: str) -> int:
+            return sum(int(figures.get(key, 0)) for key in keys)
 
-        inactive = keyed_number(stat, f"{prefix}inactive_file")
-        active = keyed_number(stat, f"{prefix}active_file")
+        inactive, active = total("inactive_file"), total("active_file")
         charged = self.charged_bytes(directory)
         working_set = max(0, charged - inactive)
-        unwritten = optional("file_dirty", "file_writeback", "total_dirty", "total_writeback")
+        unwritten = total("file_dirty", "file_writeback", "dirty", "writeback")
         # New writes are inactive at first, and so outside the working set.
-        droppable = max(0, active - max(0, unwritten - inactive)) + optional("slab_reclaimable")
-        shared = optional(f"{prefix}shmem")
-        return MemoryUse(
-            charged, working_set, inactive + active, min(droppable, working_set), shared
-        )
+        clean = max(0, active - max(0, unwritten - inactive)) + total("slab_reclaimable")
+        cache = inactive + active
+        return MemoryUse(charged, working_set, cache, min(clean, working_set), total("shmem"))
 
     def processes(self, directory: str) -> dict[ProcessId, Process]:
         """Those of a pod or a container, read now."""
@@ -183,17 +147,14 @@ class CgroupFiles:
         return self.memory_use(directory).working_set_bytes
 
     def _parse(self, knob: Knob, text: str, disk: str) -> int:
-        if knob in _IO_MAX_KEYS:
-            return disks.cap(text, disk, self._cap_key(knob))
+        if Trait.PER_DISK in knob.traits:
+            return disks.cap(text, disk, self._keys.get(knob, ""))
         if knob is Knob.OOM_WAIT:
             return keyed_number(text, "oom_kill_disable")
         first = text.removeprefix("default ").strip().partition("\n")[0].partition(" ")[0]
         return (
             UNLIMITED if first == "max" or int(first) >= NO_MEMORY_LIMIT_FROM_BYTES else int(first)
         )
-
-    def _cap_key(self, knob: Knob) -> str:
-        return _IO_MAX_KEYS.get(knob, "") if self._is_v2 else ""
 
     def _is_idle(self, directory: str) -> bool:
         return self._read_if_present(directory, _IDLE_FILE) == "1\n"

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from mmap import PAGESIZE
 from typing import Literal, NamedTuple
+
+from cgroups.knobs import Knob
 
 Version = Literal[1, 2]
 
@@ -20,35 +21,6 @@ MIN_QUOTA_US = 1000
 _MAX_QUOTA_US = 2**43 - 1
 # v1 shows "no limit" as the largest page-aligned int64.
 NO_MEMORY_LIMIT_FROM_BYTES = 2**62
-
-
-class Knob(StrEnum):
-    """A setting of a cgroup. The values are stored in the agent's ledger."""
-
-    WEIGHT = "cpu-weight"  # cpu.shares on v1, cpu.weight on v2, or IDLE
-    QUOTA = "cpu-quota"  # microseconds per period, or UNLIMITED
-    BURST = "cpu-burst"  # microseconds
-    CPU_LEVEL = "cpu-level"  # openEuler only
-    MEMORY_LIMIT = "memory-limit"  # bytes, or UNLIMITED
-    MEMORY_HIGH = "memory-high"  # v2, like the next two
-    MEMORY_LOW = "memory-low"
-    MEMORY_MIN = "memory-min"
-    MEMORY_LEVEL = "memory-level"  # openEuler only
-    OOM_SCORE = "oom-score"  # the lowest oom_score_adj among the cgroup's processes
-    IO_WEIGHT = "io-weight"  # v2
-    BFQ_WEIGHT = "bfq-weight"
-    READ_BPS = "read-bps"  # for one disk, or UNLIMITED, like the next three
-    WRITE_BPS = "write-bps"
-    READ_IOPS = "read-iops"
-    WRITE_IOPS = "write-iops"
-    # These two block the container runtime. They are only ever restored, from an older ledger.
-    OOM_WAIT = "oom-wait"  # v1: at 1, a process that meets the limit waits and is not killed
-    FROZEN = "frozen"  # v2
-
-
-DISK_CAPS = frozenset({Knob.READ_BPS, Knob.WRITE_BPS, Knob.READ_IOPS, Knob.WRITE_IOPS})
-# The others are costly to read, and few pods have them.
-COMMON_KNOBS = frozenset(Knob) - DISK_CAPS - {Knob.OOM_SCORE, Knob.OOM_WAIT, Knob.FROZEN}
 
 
 @dataclass(frozen=True, slots=True)

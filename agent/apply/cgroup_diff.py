@@ -2,11 +2,11 @@
 
 from agent.model.plan import PodPlan, Setting
 from agent.store.ledger import Entry, PodEntries
+from cgroups.knobs import Trait
 from cgroups.model import DISK_CAPS, IDLE, UNLIMITED, Group, Knob, PodGroups, is_tighter
 from cgroups.ordering import Write, in_safe_order
 
 _UNDO = "Pumice no longer manages it"
-_NATIVE_KNOBS = (Knob.WEIGHT, Knob.QUOTA, Knob.MEMORY_LIMIT)
 
 
 def reconcile(
@@ -67,7 +67,7 @@ def _before(group: Group, knob: Knob, setting: Setting, is_first: bool) -> int:
     current = group.values[knob]
     if setting.is_maximum and is_tighter(current, setting.value):
         return current
-    if knob in _NATIVE_KNOBS and group.may_be_unconfigured:
+    if Trait.KUBELETS in knob.traits and group.may_be_unconfigured:
         return setting.native_value  # The creator's write may land between this reading and ours.
     if setting.is_volatile and is_first and knob is Knob.QUOTA and current != UNLIMITED:
         return setting.native_value  # Any lower quota would be an earlier agent's throttle.

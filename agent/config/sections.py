@@ -1,12 +1,22 @@
 """Every setting of the ConfigMap, with its key, default, unit and bounds."""
 
+from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 RESOURCES = ("cpu", "memory")
-POLICIES = ("extend", "peak")
+
+
+class Policy(StrEnum):
+    """How the offer is worked out."""
+
+    EXTEND = "extend"
+    PEAK = "peak"
+
+
+POLICIES = tuple(policy.value for policy in Policy)
 
 _Positive = Annotated[int, Meta(ge=1)]
 _BandwidthPercent = Annotated[int, Meta(ge=1, le=1000)]
@@ -71,7 +81,7 @@ class OffByDefault(Struct, frozen=True):
 
 
 class NetworkQos(Struct, frozen=True):
-    """Percentages are of the node's `volcano.sh/network-bandwidth-rate`."""
+    """Percentages are of the rate in the node's bandwidth annotation."""
 
     enable: bool = True
     watermark_percent: _BandwidthPercent = field(default=80, name="onlineBandwidthWatermarkPercent")

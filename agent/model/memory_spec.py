@@ -1,4 +1,4 @@
-"""A pod's memory requests, and the ratios of its `volcano.sh/colocation-config` annotation."""
+"""A pod's memory requests, and the ratios of its colocation-config annotation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from typing import Annotated
 import msgspec
 
 from agent.policy.options import MEMORY
+from agent.model.names import MEMORY_RATIOS_ANNOTATION
 from kube.objects import Container, Pod
 from kube.requests import declared, effective_request, is_sidecar
 
-CONFIG_ANNOTATION = "volcano.sh/colocation-config"
 _MAX_ANNOTATION_LENGTH = 4096
 
 _Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
@@ -55,7 +55,7 @@ def memory_spec(pod: Pod, batch_names: Mapping[str, str], prefers_batch: bool) -
         )
 
     lasting = (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers)
-    ratios, problem = _ratios(pod.metadata.annotations.get(CONFIG_ANNOTATION, "").strip())
+    ratios, problem = _ratios(pod.metadata.annotations.get(MEMORY_RATIOS_ANNOTATION, "").strip())
     return MemorySpec(effective_request(pod, MEMORY), tuple(map(of, lasting)), ratios, problem)
 
 
@@ -69,4 +69,4 @@ def _ratios(text: str) -> tuple[Ratios | None, str | None]:
             text, type=_Annotation, strict=False
         ).memory_qos or Ratios(), None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        return None, f"{CONFIG_ANNOTATION} is ignored: {error}"
+        return None, f"{MEMORY_RATIOS_ANNOTATION} is ignored: {error}"

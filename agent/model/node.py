@@ -1,20 +1,17 @@
 """The Node object as the policies see it, and what Pumice stores on it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import msgspec
 
-from agent.config.sections import RESOURCES
+from agent.model.names import CPU, MEMORY, STATE_ANNOTATION, TAINT_KEY
 from kube.objects import Node, Reference
 from kube.quantity import INT64_MAX
 from kube.requests import declared
 
-TAINT_KEY = "volcano.sh/offline-job-evicting"
-MANAGED_LABEL = "pumice.io/managed"
-STATE_ANNOTATION = "pumice.io/state"
 # Version 2 only adds `aftermath`, which a reader of version 1 skips.
 _PLAIN_VERSION, _AFTERMATH_VERSION = 1, 2
 _RELEASE = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
@@ -58,7 +55,7 @@ class Stored(msgspec.Struct, frozen=True):
         # Names without a prefix are kubelet's own resources, and must never be removed.
         return cls(
             published=tuple(name for name in stored.published if "/" in name),
-            pressure=tuple(name for name in stored.pressure if name in RESOURCES),
+            pressure=tuple(name for name in stored.pressure if name in (CPU, MEMORY)),
             aftermath=stored.aftermath,
         )
 
@@ -98,6 +95,10 @@ class NodeView:
 
     def has_resource(self, name: str) -> bool:
         return name in self.capacity or name in self.allocatable
+
+    def batch_resources(self, configured: Iterable[str] = ()) -> tuple[str, ...]:
+        """The names that are on the Node, of those that are ours or `configured`."""
+        return tuple(sorted(filter(self.has_resource, {*self.stored.published, *configured})))
 
 
 def is_our_taint(taint: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from agent.model.node import NodeView, Stored
 from cgroups.model import Knob, ProcessId
@@ -51,7 +52,6 @@ class PodPlan:
     settings: PodSettings  # What is not listed is restored.
     # Settings to take back if they are found in force, although the ledger does not have them.
     strays: PodSettings = field(default_factory=dict)
-    inputs: object = None  # All that it was made from.
     signals: Signals = Signals()
     notices: tuple[Notice, ...] = ()
 
@@ -103,5 +103,14 @@ class Plan:
     cgroups: Mapping[str, PodPlan] = field(default_factory=dict)
     reclaims: tuple[Reclaim, ...] = ()
     evictions: tuple[EvictionOrder, ...] = ()
+    may_evict: bool = False  # Otherwise orders that are still waiting are called off.
+    budget: Offer | None = None  # The millicores that throttled BE pods share.
     shaping: Shaping | None = None
     notices: tuple[Notice, ...] = ()
+
+
+class Plans(NamedTuple):
+    """A dry run has both: it undoes what it must for real, and rehearses the rest."""
+
+    live: Plan | None = None
+    rehearsed: Plan | None = None  # Only logged.

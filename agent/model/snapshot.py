@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from agent.model.entry import PodEntries
 from agent.model.memo import remember_last
 from agent.model.node import NodeView
 from agent.model.workload import Workload
@@ -34,10 +35,18 @@ class Usage:
     # The part of the memory in `node` that the kernel can simply drop, such as clean page cache.
     droppable_bytes: int = 0
     pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
+    # What BE pods use together. Set only where their CPU use was not read one by one.
+    summed_millicores: int | None = None
 
     @property
     def batch_millicores(self) -> int:
+        if self.summed_millicores is not None:
+            return self.summed_millicores
         return sum(amounts.get(CPU, 0) for amounts in self.pods.values())
+
+    def has_each_pod(self, resource: str) -> bool:
+        is_read = self.summed_millicores is None if resource == CPU else self.has_pod_memory
+        return is_read or not self.pods
 
     def is_due(self, last_at: float, interval_s: float) -> bool:
         return self.measured_at - last_at >= interval_s - _EARLY_S
@@ -98,6 +107,8 @@ class Snapshot:
     stuck_containers: frozenset[str] = frozenset()
     # UIDs of pods whose containers have long been running outside the pod's cgroup.
     misplaced_pods: frozenset[str] = frozenset()
+    # What the ledger has, by the UID in each cgroup's name.
+    recorded: Mapping[str, PodEntries] = field(default_factory=dict)
     # The ledger or the shaper still has something to undo.
     has_local_changes: bool = False
 

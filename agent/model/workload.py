@@ -1,7 +1,7 @@
-"""A pod as the policies see it. It is worked out once for each version of the Pod."""
+"""A pod, reduced to what the policies ask about it. That is worked out once for each version of the Pod."""
 
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,17 +10,14 @@ from agent.model.memory_spec import MemorySpec, memory_spec
 from agent.model.node import TAINT_KEY
 from agent.model.switches import parse_bool
 from agent.policy.options import CPU, DEFAULT_BATCH_NAMES
+from agent.model import names
+from agent.model.names import Level
 from cgroups.model import TIERS_UID
 from kube.objects import Container, Metadata, Owner, Pod, Reference, Toleration
 from kube.requests import declared, effective_request, is_sidecar
 from kube.text import quoted
 
-LEVEL_ANNOTATION = "volcano.sh/qos-level"
-BURST_ANNOTATION = "volcano.sh/enable-quota-burst"
-BURST_TIME_ANNOTATION = "volcano.sh/quota-burst-time"
-CLEANUP_ANNOTATION = "pumice.io/cleanup"
-_BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
-_LEVELS = {"LC": 2, "HLS": 2, "LS": 1, "BE": -1}
+_LEVELS = {level.value: level for level in Level}
 _CRITICAL_PRIORITY = 2_000_000_000
 _PREEMPTED = ("DisruptionTarget", "True", "PreemptionByScheduler")
 _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
@@ -31,7 +28,7 @@ _POSITIVE_INTEGER = re.compile(r"\+?0*[1-9][0-9]{0,18}")
 class Workload:
     reference: Reference
     cgroup_uid: str  # Differs from the UID for a static pod's mirror.
-    level: int  # 2 for LC and HLS, 1 for LS, 0 without one, -1 for BE.
+    level: Level
     qos_class: str
     protected: bool  # Static or critical.
     priority: int
@@ -48,7 +45,6 @@ class Workload:
     ends_with: frozenset[str]  # The pod is finished once these containers have exited.
     batch_requests: Mapping[str, int]  # By resource name, for every name with a prefix.
     cpu_request_millicores: int
-    wants_exclusive_cores: bool
     has_whole_cores: bool
     memory: MemorySpec
     limits: Declared | None
@@ -68,7 +64,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "uid", self.reference.uid)
-        object.__setattr__(self, "is_batch", self.level < 0)
+        object.__setattr__(self, "is_batch", self.level is Level.BE)
 
     @property
     def evictable(self) -> bool:
@@ -81,15 +77,15 @@ class Workload:
     @classmethod
     def of(cls, pod: Pod, batch_names: Mapping[str, str]) -> Self:
         metadata, annotations = pod.metadata, pod.metadata.annotations
-        level = _LEVELS.get(annotations.get(LEVEL_ANNOTATION, ""), 0)
+        level = _LEVELS.get(annotations.get(names.LEVEL_ANNOTATION), Level.NONE)
         # The one annotation that can't be borrowed: kubelet never runs a pod that has it.
-        static = "kubernetes.io/config.mirror" in annotations
-        config_hash = annotations.get("kubernetes.io/config.hash", "")
+        static = names.MIRROR_ANNOTATION in annotations
+        config_hash = annotations.get(names.STATIC_HASH_ANNOTATION, "")
         has_hash = static and _STATIC_POD_HASH.fullmatch(config_hash)
         terminal = pod.status.phase in ("Succeeded", "Failed")
-        burst_time = annotations.get(BURST_TIME_ANNOTATION, "")
+        burst_time = annotations.get(names.BURST_TIME_ANNOTATION, "")
         controller = next((each for each in metadata.owner_references if each.controller), Owner())
-        limits = declared_limits(pod, batch_names, is_online=level >= 0)
+        limits = declared_limits(pod, batch_names, is_online=level is not Level.BE)
         return cls(
             reference=Reference("Pod", metadata.name, metadata.namespace, metadata.uid),
             cgroup_uid=config_hash if has_hash else metadata.uid,
@@ -120,18 +116,17 @@ class Workload:
             ends_with=_ends_with(pod),
             batch_requests=_prefixed_requests(pod),
             cpu_request_millicores=effective_request(pod, CPU),
-            wants_exclusive_cores=annotations.get(LEVEL_ANNOTATION) == "LC",
             has_whole_cores=_has_whole_cores(pod),
-            memory=memory_spec(pod, batch_names, prefers_batch=level <= 1),
-            limits=limits if level <= 1 else None,
-            waived_limits=limits if level > 1 else None,
-            wants_burst=parse_bool(annotations.get(BURST_ANNOTATION, "")) is True,
+            memory=memory_spec(pod, batch_names, prefers_batch=not level.is_high),
+            limits=None if level.is_high else limits,
+            waived_limits=limits if level.is_high else None,
+            wants_burst=parse_bool(annotations.get(names.BURST_ANNOTATION, "")) is True,
             burst_time_us=int(burst_time[-19:]) if _is_positive(burst_time) else None,
             resizing=_is_resizing(pod),
             host_network=pod.spec.host_network,
             addresses=tuple(entry.ip for entry in pod.status.pod_ips),
-            bandwidth_annotations=tuple(a for a in _BANDWIDTH_ANNOTATIONS if a in annotations),
-            asked_to_clean_up=annotations.get(CLEANUP_ANNOTATION) == "true",
+            bandwidth_annotations=tuple(a for a in names.CNI_BANDWIDTH_ANNOTATIONS if a in annotations),
+            asked_to_clean_up=annotations.get(names.CLEANUP_ANNOTATION) == "true",
             annotation_problems=tuple(_annotation_problems(annotations)),
             quantity_problems=tuple(quantity_problems(pod, batch_names)),
         )
@@ -142,6 +137,11 @@ def with_placeholders(pods: tuple[Workload, ...], cgroup_uids: Set[str]) -> tupl
     unclaimed = sorted(cgroup_uids - {TIERS_UID, *(pod.cgroup_uid for pod in pods)})
     extra = (Workload.of(Pod(Metadata(uid, uid=uid)), DEFAULT_BATCH_NAMES) for uid in unclaimed)
     return (*pods, *extra)
+
+
+def users_of(resources: Collection[str], pods: Iterable[Workload]) -> list[str]:
+    """The pods, as namespace/name, for whose sake the resources have to stay on the Node."""
+    return sorted(pod.reference.path for pod in pods if any(map(pod.uses, resources)))
 
 
 def _tolerates_taint(toleration: Toleration) -> bool:
@@ -166,16 +166,16 @@ def _is_positive(text: str) -> bool:
 
 
 def _annotation_problems(annotations: Mapping[str, str]) -> Iterator[str]:
-    if (level := annotations.get(LEVEL_ANNOTATION)) is not None and level not in _LEVELS:
+    if (level := annotations.get(names.LEVEL_ANNOTATION)) is not None and level not in _LEVELS:
         yield (
-            f"{LEVEL_ANNOTATION} is {quoted(level)}, not LC, HLS, LS or BE; "
+            f"{names.LEVEL_ANNOTATION} is {quoted(level)}, not LC, HLS, LS or BE; "
             "the pod is treated as online"
         )
-    if (enable := annotations.get(BURST_ANNOTATION)) is not None and parse_bool(enable) is None:
-        yield f"{BURST_ANNOTATION} is {quoted(enable)}, not true or false; burst stays off"
-    if (time := annotations.get(BURST_TIME_ANNOTATION)) is not None and not _is_positive(time):
+    if (enable := annotations.get(names.BURST_ANNOTATION)) is not None and parse_bool(enable) is None:
+        yield f"{names.BURST_ANNOTATION} is {quoted(enable)}, not true or false; burst stays off"
+    if (time := annotations.get(names.BURST_TIME_ANNOTATION)) is not None and not _is_positive(time):
         yield (
-            f"{BURST_TIME_ANNOTATION} is {quoted(time)}, not a positive number of microseconds; "
+            f"{names.BURST_TIME_ANNOTATION} is {quoted(time)}, not a positive number of microseconds; "
             "each container may burst by its whole quota"
         )
 
@@ -183,8 +183,8 @@ def _annotation_problems(annotations: Mapping[str, str]) -> Iterator[str]:
 def _prefixed_requests(pod: Pod) -> dict[str, int]:
     # Not only today's batch names: a resource that an earlier agent published is still ours.
     lists = [pod.spec.overhead, *(c.resources.requests for c in pod.all_containers)]
-    names = {name for requests in lists for name in requests if "/" in name}
-    return {name: amount for name in names if (amount := effective_request(pod, name))}
+    prefixed = {name for requests in lists for name in requests if "/" in name}
+    return {name: amount for name in prefixed if (amount := effective_request(pod, name))}
 
 
 def _restart_policy(pod: Pod, container: Container) -> str:

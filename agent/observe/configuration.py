@@ -6,13 +6,12 @@ from functools import lru_cache
 
 from agent.config.document import ConfigError, Document, parse
 from agent.config.sections import Config
+from agent.model.names import CONFIGMAP_KEY
 from agent.store.last_config import LastConfig
 from kube.objects import ConfigMap
 
 log = logging.getLogger(__name__)
 
-CONFIGMAP_NAME = "volcano-agent-configuration"
-CONFIGMAP_KEY = "colocation-config"
 _DEFAULTS = '{"globalConfig": {}}'
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Set
 
 from agent.model.memo import remember_last
+from agent.model.names import Level
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
 from agent.model.switches import colocation_on
@@ -53,7 +54,7 @@ def _candidates(
             pod.annotation_problems
             or pod.quantity_problems
             or pod.memory.problem
-            or pod.wants_exclusive_cores
+            or pod.level is Level.LC
             or pod.uid in misplaced
             or stuck_containers & pod.running_ids
         )

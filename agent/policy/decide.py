@@ -1,177 +1,41 @@
-"""Runs every policy on one snapshot, and combines what they want into one plan."""
+"""The one entry to the policies: from a snapshot and the situation to what should be."""
 
-from collections.abc import Iterator, Set
-from dataclasses import replace
+from msgspec.structs import replace
 
-import msgspec
-
-from agent.config.sections import Config
-from agent.model.node import MANAGED_LABEL, Stored
-from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan
+from agent.model.names import MANAGED_LABEL
+from agent.model.plan import Plans
 from agent.model.snapshot import Snapshot
-from agent.model.switches import colocation_on
-from agent.policy import advice, network
-from agent.policy.cgroup import cgroup_plan, kept_limits, throttle
-from agent.policy.cgroup.throttle import ThrottleState
-from agent.policy.eviction import choice, emergency
-from agent.policy.memory import shortage
-from agent.policy.memory.shortage import ShortageState
-from agent.policy.offer import floor, harvest, oversubscription
+from agent.policy import colocation, undo
+from agent.policy.cgroup import kept_limits
+from agent.policy.offer.harvest import PAUSED
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import Feature, Options, active_features
+from agent.policy.situation import Mode, Situation
 from agent.policy.state import State
 
-_EMERGENCY_ORDER_INTERVAL_S = 0.2
 
+def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plans, State]:
+    """Pure: the state that it returns goes into the next call."""
+    mode, config, options = situation.mode, situation.config, situation.options
+    if situation.requested is not state.requested:
+        # Pressure that was only rehearsed must be seen again before a pod goes for it.
+        state = State(state.offer, situation.requested)
+    state = replace(state, limited_uids=kept_limits.holders(snapshot, state.limited_uids))
+    snapshot = kept_limits.applied(snapshot, state.limited_uids)
+    is_dry = situation.requested is Mode.DRY_RUN
 
-def decide(
-    snapshot: Snapshot, config: Config, options: Options, state: State
-) -> tuple[Plan, State]:
-    active = active_features(options, config, snapshot.node.labels)
-    limited = kept_limits.holders(snapshot, state.limited_uids)
-    handover = floor.advance(state.handover, snapshot)
-    if limited != state.limited_uids or handover is not state.handover:
-        state = replace(state, limited_uids=limited, handover=handover)
-    snapshot = kept_limits.applied(snapshot, limited)
-    state = _hold_batch_back(snapshot, config, active, state)
-    state, orders = _relieve_pressure(snapshot, config, options, active, state)
-    state, offers = _offer(snapshot, config, options, active, state)
-    if config.mode.pause:
-        state = replace(state, withdrawn_at=None)
-    elif Feature.OVERSUBSCRIPTION not in active and Feature.EVICTION in options.supported:
-        state, withdrawal_orders = _evict_for_withdrawal(snapshot, config, state)
-        orders += withdrawal_orders
-    shaping, notices = (
-        network.shaping(snapshot, config.network_qos, config.mode.pause)
-        if Feature.NETWORK_QOS in active
-        else (None, [])
-    )
-    state = cgroup_plan.advance(state, snapshot, config, active)
-    plan = Plan(
-        node=_node_goal(snapshot, config, options, active, state, offers),
-        cgroups=state.pod_plans,
-        reclaims=() if config.mode.pause else shortage.reclaims(snapshot),
-        evictions=tuple(orders),
-        shaping=shaping,
-        notices=(
-            *notices,
-            *advice.notices(snapshot, active),
-            *_shortage_notices(snapshot, state),
-            *cgroup_plan.notices(state.pod_plans),
-        ),
-    )
-    return plan, state
+    if mode is Mode.CLEANING_UP:
+        plan = undo.everything(snapshot, options)
+        # In a dry run there is only something to undo where an agent of ours has been live.
+        is_live = not is_dry or (options.may_write and MANAGED_LABEL in snapshot.node.labels)
+        state = State(OfferState(peak=state.offer.peak), state.requested)
+        return Plans(live=plan) if is_live else Plans(rehearsed=plan), state
+    if mode is Mode.EXITING and config:
+        return Plans(live=undo.throttles_and_clamps(snapshot, config, situation.active)), state
 
-
-def parting_plan(snapshot: Snapshot, config: Config, options: Options, last: Plan) -> Plan:
-    """Keeps the limits, and lets go of the throttles and clamps that need a running agent."""
-    active = active_features(options, config, snapshot.node.labels)
-    snapshot = kept_limits.applied(snapshot)
-    return replace(last, cgroups=cgroup_plan.pod_plans(snapshot, config, active, State()))
-
-
-def _hold_batch_back(
-    snapshot: Snapshot, config: Config, active: Set[Feature], state: State
-) -> State:
-    throttled, short = ThrottleState(), ShortageState()
-    if Feature.CPU_THROTTLE in active:
-        throttled = throttle.advance(state.throttle, snapshot, config.cpu_throttling)
-    if Feature.MEMORY_QOS in active and not config.mode.pause:
-        short = shortage.advance(state.shortage, snapshot, config.memory_qos)
-    ended = state.shortage.since is not None and short.since is None
-    return replace(state, throttle=throttled, shortage=short, shortage_just_ended=ended)
-
-
-def _shortage_notices(snapshot: Snapshot, state: State) -> Iterator[Notice]:
-    if state.shortage.clamps:
-        message = f"BE pods may not grow, because {state.shortage.reason}"
-        yield Notice(snapshot.node.reference, "MemoryShort", message)
-
-
-def _relieve_pressure(
-    snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
-) -> tuple[State, list[EvictionOrder]]:
-    if Feature.EVICTION not in active:
-        return replace(state, pressure=None), []
-    short, last_at = state.shortage, state.emergency_order_at
-    after, orders = harvest.relieve(
-        state.pressure,
-        state.offer,
-        snapshot,
-        config,
-        options,
-        is_throttling=Feature.CPU_THROTTLE in active,
-        is_short=short.since is not None or bool(short.room_reason),
-    )
-    if short.since is None:
-        last_at = None
-    elif (
-        short.is_settling
-        or last_at is None
-        or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
-    ):
-        urgent = emergency.order(snapshot, config, short, after)
-        urgent = urgent and choice.useful_first(urgent, snapshot, after)
-        after = harvest.relieve_shortage(after, short, urgent, snapshot, options)
-        orders, last_at = [urgent, *orders] if urgent else orders, snapshot.now
-    return replace(state, pressure=after, emergency_order_at=last_at), orders
-
-
-def _offer(
-    snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
-) -> tuple[State, dict[str, Offer]]:
-    offers = {
-        name: oversubscription.withdrawal(snapshot, name)
-        for name in snapshot.node.stored.published
-        if snapshot.node.has_resource(name)
-    }
-    if Feature.OVERSUBSCRIPTION not in active:
-        return replace(state, offer=OfferState(peak=state.offer.peak)), offers
-    offer = oversubscription.advance(state.offer, snapshot, config, options)
-    offers |= harvest.offers(
-        offer, state.pressure, snapshot, config, options, state.handover, state.shortage.room_reason
-    )
-    return replace(state, offer=offer, withdrawn_at=None), offers
-
-
-def _evict_for_withdrawal(
-    snapshot: Snapshot, config: Config, state: State
-) -> tuple[State, list[EvictionOrder]]:
-    last_at = state.withdrawn_at
-    if last_at is not None and snapshot.now - last_at < config.evicting.monitor_interval_s:
-        return state, []
-    order = choice.for_withdrawal(snapshot, config.evicting, snapshot.node.stored.published)
-    return (replace(state, withdrawn_at=snapshot.now), [order]) if order else (state, [])
-
-
-def _node_goal(
-    snapshot: Snapshot,
-    config: Config,
-    options: Options,
-    active: Set[Feature],
-    state: State,
-    offers: dict[str, Offer],
-) -> NodeGoal:
-    node = snapshot.node
-    published = set(offers)
-    if Feature.OVERSUBSCRIPTION in active:
-        published.update(options.batch_names.values())
-    if pressed := state.pressure:
-        causes, aftermath = tuple(sorted(pressed.causes)), pressed.aftermath
-        tainted, reason = pressed.tainted, pressed.reason
-    else:
-        ours = Feature.EVICTION in options.supported or bool(node.stored.pressure)
-        reason = harvest.PAUSED if config.mode.pause else "eviction is switched off"
-        causes, aftermath, tainted = (), None, node.tainted and not ours
-        if config.mode.pause and Feature.OVERSUBSCRIPTION in active:
-            # A pause ends the hold but not the cap, or the victims would be back when it is over.
-            causes, left = node.stored.pressure, node.stored.aftermath
-            aftermath = left and msgspec.structs.replace(left, held_from_s=None)
-    stored = Stored(tuple(sorted(published)), causes, aftermath)
-    managed = (
-        colocation_on(node.labels)
-        or stored.encode() is not None
-        # Local changes keep the label, but do not bring it to a node that never opted in.
-        or (snapshot.has_local_changes and MANAGED_LABEL in node.labels)
-    )
-    return NodeGoal(node, managed, stored, tainted, reason, offers)
+    wanted = None
+    if config:
+        wanted, state = colocation.plan(snapshot, config, options, situation.active, state)
+    if (wanted and not is_dry) or mode is Mode.OBSERVING:
+        return Plans(live=wanted), state
+    reason = "Pumice is in a dry run" if is_dry else PAUSED
+    return Plans(undo.all_but_batch_limits(snapshot, reason) if options.may_write else None, wanted), state

@@ -8,12 +8,10 @@ from agent.model.memo import remember_last
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
+from agent.model.names import BANDWIDTH_ANNOTATION, SKIPPED, UNAVAILABLE
 from kube.text import quoted
 from netqos.model import Rates, Shaping, Target
 
-BANDWIDTH_ANNOTATION = "volcano.sh/network-bandwidth-rate"
-SKIPPED = "NetworkQoSSkipped"
-UNAVAILABLE = "NetworkQoSUnavailable"
 _MBPS = re.compile(r"\s*0*([1-9][0-9]{0,6})\s*")
 _BPS_PER_PERCENT_OF_MBPS = 10_000
 

@@ -1,15 +1,11 @@
-"""What the command line tells the policies, and which features are on."""
+"""What the command line tells the policies."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from agent.config.sections import Config
-from agent.model.switches import colocation_on, oversubscription_on
-
-CPU = "cpu"
-MEMORY = "memory"
-DEFAULT_BATCH_NAMES = {CPU: "kubernetes.io/batch-cpu", MEMORY: "kubernetes.io/batch-memory"}
+from agent.config.sections import Config, Policy
+from agent.model.names import DEFAULT_BATCH_NAMES, colocation_on, oversubscription_on
 
 
 class Feature(StrEnum):
@@ -25,17 +21,15 @@ class Feature(StrEnum):
     RESOURCES = "Resources"
 
 
-class Policy(StrEnum):
-    EXTEND = "extend"
-    PEAK = "peak"
-
-
 @dataclass(frozen=True)
 class Options:
     supported: frozenset[Feature] = frozenset(Feature)
     ratio_percent: int = 60
     batch_names: Mapping[str, str] = field(default_factory=DEFAULT_BATCH_NAMES.copy)
     policy: Policy = Policy.EXTEND  # Unless the ConfigMap names one.
+    max_evictions_per_minute: int = 6
+    dry_run: bool = False
+    may_write: bool = True  # False for a dry run that has no earlier agent's changes to undo.
 
 
 def supported_features(entries: list[str]) -> frozenset[Feature]:
@@ -52,7 +46,7 @@ def policy_of(options: Options, config: Config) -> Policy:
     return Policy(named) if (named := config.oversubscription.policy) else options.policy
 
 
-def active_features(options: Options, config: Config, labels: Mapping[str, str]) -> set[Feature]:
+def active_features(options: Options, config: Config, labels: Mapping[str, str]) -> frozenset[Feature]:
     colocated, oversubscribed = colocation_on(labels), oversubscription_on(labels)
     holds_back = oversubscribed and not config.mode.pause
     conditions = {
@@ -67,4 +61,4 @@ def active_features(options: Options, config: Config, labels: Mapping[str, str])
         Feature.OVERSUBSCRIPTION: oversubscribed and config.oversubscription.enable,
         Feature.EVICTION: holds_back,
     }
-    return {feature for feature, met in conditions.items() if met and feature in options.supported}
+    return options.supported.intersection(feature for feature, met in conditions.items() if met)

@@ -7,11 +7,9 @@ from msgspec.structs import replace
 
 from agent.config.sections import RESOURCES, Config, Evicting, Oversubscription, resource_names
 from agent.model.switches import parse_bool
+from agent.model.names import PAUSE_ANNOTATION, TYPES_ANNOTATION, WATERMARK_PREFIXES
 from kube.text import quoted
 
-PAUSE_ANNOTATION = "pumice.io/pause"
-_TYPES = "volcano.sh/oversubscription-types"
-_WATERMARK_PREFIXES = ("volcano.sh/evicting-", "volcano.sh/oversubscription-evicting-")
 _PERCENT = re.compile(r"\+?[0-9]{1,18}")
 
 
@@ -36,7 +34,7 @@ def _with_watermarks(
     changes = {}
     keys = []
     for level in ("high", "low"):
-        for prefix in _WATERMARK_PREFIXES:
+        for prefix in WATERMARK_PREFIXES:
             key = f"{prefix}{resource}-{level}-watermark"
             if key not in annotations:
                 continue
@@ -57,13 +55,13 @@ def _with_watermarks(
 def _with_types(
     section: Oversubscription, annotations: Mapping[str, str], problems: list[str]
 ) -> Oversubscription:
-    types = annotations.get(_TYPES, "").strip()
+    types = annotations.get(TYPES_ANNOTATION, "").strip()
     if not types:
         return section
     names = resource_names(types)
     if names and names.issubset(RESOURCES):
         return replace(section, types=types)
-    problems.append(_ignored(_TYPES, f"{quoted(types)} is not cpu, memory or cpu,memory"))
+    problems.append(_ignored(TYPES_ANNOTATION, f"{quoted(types)} is not cpu, memory or cpu,memory"))
     return section
 
 

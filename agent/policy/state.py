@@ -1,9 +1,9 @@
 """What the policies remember from one tick to the next."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
-from agent.model.plan import PodPlan
+from agent.policy.cgroup.planner import Planned
+from agent.policy.situation import Mode
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.eviction.pressure import PressureState
 from agent.policy.memory.shortage import ShortageState
@@ -11,14 +11,13 @@ from agent.policy.offer.floor import Handover
 from agent.policy.offer.oversubscription import OfferState
 
 
-@dataclass(frozen=True)
-class State:
+class State(Struct, frozen=True):
     offer: OfferState = field(default_factory=OfferState)
+    requested: Mode = Mode.ACTIVE  # The mode under which the rest was gathered.
     pressure: PressureState | None = None  # None while eviction is off.
     throttle: ThrottleState = field(default_factory=ThrottleState)
     shortage: ShortageState = field(default_factory=ShortageState)
-    pod_plans: Mapping[str, PodPlan] = field(default_factory=dict)
-    pod_plan_inputs: object = None  # All that they were made from.
+    planned: Planned = field(default_factory=Planned)
     handover: Handover = field(default_factory=Handover)
     limited_uids: frozenset[str] = frozenset()  # Of LC and HLS pods that keep their batch limits.
     withdrawn_at: float | None = None

@@ -8,30 +8,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from agent.model.entry import Entry, PodEntries
 from agent.store import statefile
-from cgroups.model import Knob, ProcessId, is_tighter
+from cgroups.model import Knob, ProcessId
 
 FILE_NAME = "ledger.json"
 # A file of its own, since the first release drops what it does not know from the one above.
 _PROCESSES_FILE_NAME = "processes.json"
 _VERSION = 1
 _KNOBS = frozenset(Knob)
-
-
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
-    before: int
-    # The value being written and, until that is seen to hold, the one it replaces. Any other
-    # value in the file was put there by someone else.
-    written: tuple[int, ...]
-    # The values change too often to save each, so on disk `written` is empty.
-    is_volatile: bool = False
-
-    def is_ours(self, value: int) -> bool:
-        return value in self.written if self.written else is_tighter(value, self.before)
-
-
-# By the group's path within its pod, and the knob.
-PodEntries = dict[str, dict[Knob, Entry]]
 
 
 class _Content(statefile.Versioned):
@@ -83,8 +68,9 @@ class Ledger:
     def is_empty(self) -> bool:
         return not (self._pods or self._network or self._stopped)
 
-    def pods(self) -> dict[str, PodEntries]:
-        return dict(self._pods)
+    def pods(self) -> Mapping[str, PodEntries]:
+        """Never changed in place, so it is the same object for as long as it is true."""
+        return self._pods
 
     def pod_entries(self, uid: str) -> PodEntries:
         return self._pods.get(uid, {})
@@ -95,10 +81,7 @@ class Ledger:
             for uid, entries in changes.items():
                 if entries != (earlier := self.pod_entries(uid)):
                     self._unsaved |= _as_saved(entries) != _as_saved(earlier)
-                    if entries:
-                        self._pods[uid] = entries
-                    else:
-                        del self._pods[uid]
+                    self._pods = {u: e for u, e in (self._pods | {uid: entries}).items() if e}
             self._save()
 
     def forget_pods_except(self, uids: Collection[str]) -> None:
@@ -107,7 +90,8 @@ class Ledger:
             pods = {uid: entries for uid, entries in self._pods.items() if uid in uids}
             unknown = {key: each for key, each in self._unknown_knobs.items() if key[0] in uids}
             self._unsaved |= len(pods) + len(unknown) < len(self._pods) + len(self._unknown_knobs)
-            self._pods, self._unknown_knobs = pods, unknown
+            if self._unsaved:
+                self._pods, self._unknown_knobs = pods, unknown
 
     def stopped(self) -> Mapping[str, frozenset[ProcessId]]:
         return self._stopped

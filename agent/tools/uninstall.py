@@ -8,7 +8,7 @@ from typing import Self
 from agent.model.node import MANAGED_LABEL, NodeView
 from agent.model.workload import CLEANUP_ANNOTATION
 from agent.observe.pod_list import list_pods
-from agent.policy import release
+from agent.model.workload import users_of
 from agent.policy.options import DEFAULT_BATCH_NAMES
 from kube.client import Api, ApiError
 from kube.listing import read_list
@@ -70,7 +70,7 @@ def _managed_nodes(api: Api) -> dict[str, tuple[str, ...]]:
     """The batch resources of each node that is not clean yet, by its name."""
 
     def keep(node: Node) -> tuple[str, tuple[str, ...]]:
-        return node.metadata.name, release.batch_resources(NodeView.of(node))
+        return node.metadata.name, NodeView.of(node).batch_resources()
 
     nodes = read_list(api, "/api/v1/nodes", Node, {"labelSelector": MANAGED_LABEL}, keep)
     return dict(nodes.items) | {odd.identity.name: () for odd in nodes.unreadable}
@@ -98,4 +98,4 @@ def _blocking_pods(api: Api, node_name: str, resources: tuple[str, ...]) -> tupl
         return [], False
     pods = list_pods(api, node_name, DEFAULT_BATCH_NAMES).items
     staying = (pod for pod in pods if not pod.terminating and not pod.finished)
-    return release.blocking_pods(pods, resources), bool(release.blocking_pods(staying, resources))
+    return users_of(resources, pods), bool(users_of(resources, staying))

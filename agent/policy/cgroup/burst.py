@@ -2,14 +2,18 @@
 
 from agent.model.plan import PodSettings, Setting
 from agent.model.workload import BURST_ANNOTATION, Workload
+from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.options import Feature
 from cgroups.model import UNLIMITED, Group, Knob, PodGroups
 
 _ASKED = f"it has {BURST_ANNOTATION}"
 _RESIZING = "a burst would block its resize"
 
 
-def settings(pod: Workload, cgroups: PodGroups, limits: PodSettings) -> PodSettings:
-    """`limits` holds the quotas that are about to be written."""
+def settings(given: PodInput, limits: PodSettings) -> PodSettings:
+    pod, cgroups, platform = given.pod, given.cgroups, given.platform
+    if not (pod.wants_burst and Feature.CPU_BURST in platform.active and platform.kernel.has_burst):
+        return {}
 
     def quota_us(group: Group) -> int:
         planned = limits.get((group.path, Knob.QUOTA))

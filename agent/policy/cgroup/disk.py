@@ -3,6 +3,8 @@
 from agent.config.sections import DiskQos
 from agent.model.plan import PodSettings, Setting
 from agent.model.snapshot import Snapshot
+from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.options import Feature
 from cgroups.model import UNLIMITED, Knob, PodGroups, Tiers, Version
 
 _DEFAULT_WEIGHT = 100
@@ -17,9 +19,12 @@ def caps(config: DiskQos) -> dict[Knob, int]:
     }
 
 
-def settings(cgroups: PodGroups, config: DiskQos, version: Version) -> PodSettings:
+def settings(given: PodInput, _: PodSettings) -> PodSettings:
+    if not given.pod.is_batch or Feature.DISK_QOS not in given.platform.active:
+        return {}
+    config, is_v1 = given.platform.config.disk_qos, given.platform.kernel.cgroup_version == 1
     # On v1 a cap does not reach a cgroup's children.
-    capped = [g.path for g in cgroups.groups if g.disk and bool(g.cgroup) == (version == 1)]
+    capped = [g.path for g in given.cgroups.groups if g.disk and bool(g.cgroup) == is_v1]
     return _weights("", config, "it is a BE pod") | {
         (path, knob): Setting(cap, "that is the cap for BE pods", UNLIMITED, is_maximum=True)
         for path in capped
@@ -28,13 +33,13 @@ def settings(cgroups: PodGroups, config: DiskQos, version: Version) -> PodSettin
     }
 
 
-def tier_settings(tiers: Tiers, snapshot: Snapshot, config: DiskQos) -> PodSettings:
+def tier_settings(node: NodeInput, tiers: Tiers) -> PodSettings:
     """Weights count only among siblings, so a tier that holds nothing else gets it too."""
     wanted: PodSettings = {}
     for path, qos_class in ((tiers.burstable, "Burstable"), (tiers.besteffort, "BestEffort")):
-        members = [p for p in snapshot.pods if p.qos_class == qos_class and not p.finished]
-        if members and all(pod.is_batch for pod in members):
-            wanted |= _weights(path, config, "it holds only BE pods")
+        members = [p for p in node.pods if p.qos_class == qos_class and not p.finished]
+        if members and all(p.is_batch for p in members) and Feature.DISK_QOS in node.platform.active:
+            wanted |= _weights(path, node.platform.config.disk_qos, "it holds only BE pods")
     return wanted
 
 

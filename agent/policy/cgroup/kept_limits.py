@@ -10,15 +10,14 @@ from agent.policy.cgroup import limits
 from cgroups.model import Knob
 
 
-def holders(snapshot: Snapshot, known: Set[str] = frozenset()) -> frozenset[str]:
+def holders(snapshot: Snapshot, known: Set[str]) -> frozenset[str]:
     """The UIDs of the LC and HLS pods that are under their batch limits, or are `known` to be."""
     exempt = _exempt(snapshot.pods)
     return frozenset(pod.uid for pod in exempt if pod.uid in known or _is_limited(pod, snapshot))
 
 
-def applied(snapshot: Snapshot, uids: Set[str] | None = None) -> Snapshot:
+def applied(snapshot: Snapshot, uids: Set[str]) -> Snapshot:
     """The snapshot in which the `holders` have their limits like any other pod."""
-    uids = holders(snapshot) if uids is None else uids
     return replace(snapshot, pods=_with_limits(snapshot.pods, uids)) if uids else snapshot
 
 
@@ -26,7 +25,7 @@ def _is_limited(pod: Workload, snapshot: Snapshot) -> bool:
     cgroups = snapshot.cgroups.get(pod.uid)
     if cgroups is None or pod.waived_limits is None:
         return False
-    wanted = limits.settings(pod.waived_limits, cgroups, snapshot.kernel.cgroup_version)
+    wanted = limits.of(pod.waived_limits, cgroups, snapshot.kernel.cgroup_version)
     return any(
         (setting := wanted.get((group.path, knob))) and group.values.get(knob) == setting.value
         for group in cgroups.groups

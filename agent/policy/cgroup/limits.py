@@ -5,10 +5,18 @@ from collections.abc import Iterator
 from agent.model.declared import Declared, Sizes
 from agent.model.plan import PodSettings, Setting
 from cgroups import model
+from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.options import Feature
 from cgroups.model import Group, Knob, PodGroups, Version
 
 
-def settings(declared: Declared, pod: PodGroups, version: Version) -> PodSettings:
+def settings(given: PodInput, _: PodSettings) -> PodSettings:
+    if given.pod.limits is None or Feature.RESOURCES not in given.platform.active:
+        return {}
+    return of(given.pod.limits, given.cgroups, given.platform.kernel.cgroup_version)
+
+
+def of(declared: Declared, pod: PodGroups, version: Version) -> PodSettings:
     wanted: PodSettings = {}
     for group in pod.groups:
         sizes = declared.containers.get(group.container_id or "") if group.path else declared.pod

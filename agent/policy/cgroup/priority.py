@@ -1,34 +1,37 @@
 """Who gets the CPU first: BE pods yield to everything, and the highest levels may weigh more."""
 
 from agent.config.sections import CpuQos
+from agent.model.names import Level
 from agent.model.plan import PodSettings, Setting
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
+from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.options import Feature
 from cgroups.model import IDLE, Knob, PodGroups, Tiers, kubelet_weight
 
 _ONLINE_BEST_EFFORT_MILLICORES = 10_000
+_OPENEULER_LEVELS = {Level.LC: 2, Level.HLS: 2, Level.LS: 1, Level.BE: -1}
 _YIELDS = "BE pods yield to all others"
 
 
-def has_best_effort_batch(snapshot: Snapshot) -> bool:
-    return any(p.is_batch and p.qos_class == "BestEffort" and not p.finished for p in snapshot.pods)
-
-
-def settings(pod: Workload, cgroups: PodGroups, snapshot: Snapshot, config: CpuQos) -> PodSettings:
-    version = snapshot.kernel.cgroup_version
+def settings(given: PodInput, _: PodSettings) -> PodSettings:
+    pod, cgroups, kernel = given.pod, given.cgroups, given.platform.kernel
+    if Feature.CPU_QOS not in given.platform.active:
+        return {}
+    config, version = given.platform.config.cpu_qos, kernel.cgroup_version
     native = kubelet_weight(pod.cpu_request_millicores, version)
     wanted: PodSettings = {}
-    if pod.level:
-        level = Setting(pod.level, "that is its level", 0)
+    if pod.level in _OPENEULER_LEVELS:
+        level = Setting(_OPENEULER_LEVELS[pod.level], "that is its level", 0)
         wanted = {(group.path, Knob.CPU_LEVEL): level for group in cgroups.groups}
     if pod.is_batch:
         # An idle cgroup refuses weights. kubelet writes one when it creates the pod, which is
         # over once there is a container, and another when it resizes it.
-        idle = snapshot.kernel.has_idle and config.use_idle
+        idle = kernel.has_idle and config.use_idle
         may_idle = idle and bool(cgroups.container_ids) and not pod.resizing
         weight = IDLE if may_idle else kubelet_weight(0, version)
         wanted["", Knob.WEIGHT] = Setting(weight, _YIELDS, native)
-    elif pod.qos_class == "BestEffort" and has_best_effort_batch(snapshot):
+    elif given.has_batch_in_its_tier:
         # It has the lowest weight already, so the BE pods beside it can't be put beneath it.
         weight = kubelet_weight(_ONLINE_BEST_EFFORT_MILLICORES, version)
         wanted["", Knob.WEIGHT] = Setting(weight, "it shares its tier with BE pods", native)
@@ -38,11 +41,13 @@ def settings(pod: Workload, cgroups: PodGroups, snapshot: Snapshot, config: CpuQ
     return wanted
 
 
-def tier_settings(tiers: Tiers, snapshot: Snapshot, config: CpuQos) -> PodSettings:
+def tier_settings(node: NodeInput, tiers: Tiers) -> PodSettings:
     """kubelet weighs the Burstable tier by all of its requests, which would lend BE pods that
     weight against Guaranteed and BestEffort ones."""
-    members = [p for p in snapshot.pods if p.qos_class == "Burstable" and not p.gone_for_scheduler]
-    version = snapshot.kernel.cgroup_version
+    if Feature.CPU_QOS not in node.platform.active:
+        return {}
+    members = [p for p in node.pods if p.qos_class == "Burstable" and not p.gone_for_scheduler]
+    config, version = node.platform.config.cpu_qos, node.platform.kernel.cgroup_version
     native = kubelet_weight(sum(pod.cpu_request_millicores for pod in members), version)
     weight = kubelet_weight(sum(_weighted_millicores(pod, config) for pod in members), version)
     if weight == native:
@@ -52,7 +57,7 @@ def tier_settings(tiers: Tiers, snapshot: Snapshot, config: CpuQos) -> PodSettin
 
 
 def why_no_exclusive_cores(pod: Workload, snapshot: Snapshot) -> str | None:
-    if not pod.wants_exclusive_cores or snapshot.usage is None:
+    if pod.level is not Level.LC or snapshot.usage is None:
         return None
     if not snapshot.usage.has_exclusive_cores:
         cause = "kubelet on this node does not run with cpuManagerPolicy: static"
@@ -70,5 +75,5 @@ def why_no_exclusive_cores(pod: Workload, snapshot: Snapshot) -> str | None:
 def _weighted_millicores(pod: Workload, config: CpuQos) -> int:
     if pod.is_batch:
         return 0
-    percent = config.high_priority_weight_percent if pod.level == 2 else 100
+    percent = config.high_priority_weight_percent if pod.level.is_high else 100
     return pod.cpu_request_millicores * percent // 100

@@ -7,23 +7,20 @@ from agent.model.plan import PodSettings, Setting
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
 from agent.policy.options import Feature
+from agent.model.names import Level
+from agent.policy.cgroup.inputs import NodeInput, PodInput
 from cgroups.model import Knob, PodGroups, Tiers, memory_limit_bytes, whole_pages
 
 _FIRST_TO_BE_KILLED = 1000
-# By level. `memory.low` yields when nothing else can be reclaimed; `memory.min` never does.
-_DEFAULT_RATIOS = {
-    2: Ratios(low_ratio=100, min_ratio=100),
-    1: Ratios(low_ratio=100),
-    0: Ratios(low_ratio=100),
-}
+# `memory.low` yields when nothing else can be reclaimed; `memory.min` never does.
+_HIGH_LEVEL_RATIOS, _ONLINE_RATIOS = Ratios(low_ratio=100, min_ratio=100), Ratios(low_ratio=100)
 _MINIMUM_STEPS = 16
 _ANNOTATED = "its colocation-config annotation says so"
 _ONLINE = "online pods keep the memory that they request"
 
 
-def settings(
-    pod: Workload, cgroups: PodGroups, snapshot: Snapshot, active: Set[Feature]
-) -> PodSettings:
+def settings(given: PodInput, _: PodSettings) -> PodSettings:
+    pod, cgroups, active = given.pod, given.cgroups, given.platform.active
     wanted: PodSettings = {}
     if pod.is_batch and Feature.MEMORY_QOS in active:
         for group in cgroups.groups:
@@ -40,12 +37,13 @@ def settings(
     containers = {each.container_id: each for each in pod.memory.containers}
     for group in cgroups.groups:
         if not group.path:
-            wanted |= _protection("", _protected_bytes(pod, snapshot, active), reason)
+            protected = _protected_bytes(pod, given.working_set_bytes, active)
+            wanted |= _protection("", protected, reason)
         elif each := containers.get(group.container_id or "-"):
             request = each.request_bytes if annotated else each.native_request_bytes
             wanted |= _protection(group.path, _portions(request, ratios), reason)
             # A ratio of 0 would stop the container for good, so it means none, as 100 does.
-            is_stuck = each.container_id in snapshot.stuck_containers
+            is_stuck = each.container_id in given.stuck_containers
             if each.limit_bytes and 0 < ratios.high_ratio < 100 and not is_stuck:
                 high = memory_limit_bytes(each.limit_bytes * ratios.high_ratio // 100)
                 wanted[group.path, Knob.MEMORY_HIGH] = Setting(
@@ -54,12 +52,13 @@ def settings(
     return wanted
 
 
-def tier_settings(tiers: Tiers, snapshot: Snapshot, active: Set[Feature]) -> PodSettings:
+def tier_settings(node: NodeInput, tiers: Tiers) -> PodSettings:
     """A cgroup's protection holds only as far as every ancestor has it too."""
     by_class: dict[str, list[tuple[int, int]]] = {}
-    for pod in snapshot.pods:
+    for pod in node.pods:
         if not pod.gone_for_scheduler:
-            by_class.setdefault(pod.qos_class, []).append(_protected_bytes(pod, snapshot, active))
+            protected = _protected_bytes(pod, node.working_sets.get(pod.uid), node.platform.active)
+            by_class.setdefault(pod.qos_class, []).append(protected)
     classes = {tiers.burstable: ["Burstable"], tiers.besteffort: ["BestEffort"]}
     wanted: PodSettings = {}
     for group in tiers.cgroups.groups:
@@ -76,7 +75,7 @@ def has_minimum(pod: Workload, active: Set[Feature]) -> bool:
     return bool(ratios and ratios.min_ratio)
 
 
-def _protected_bytes(pod: Workload, snapshot: Snapshot, active: Set[Feature]) -> tuple[int, int]:
+def _protected_bytes(pod: Workload, working_set: int | None, active: Set[Feature]) -> tuple[int, int]:
     """`memory.low` and `memory.min` of the whole pod."""
     ratios, annotated = _ratios(pod, active)
     if ratios is None:
@@ -87,14 +86,16 @@ def _protected_bytes(pod: Workload, snapshot: Snapshot, active: Set[Feature]) ->
     # The rest of its request would fill with idle page cache that nobody could reclaim, although
     # that is the memory being sold.
     step = max(1, least // _MINIMUM_STEPS)
-    steps = max(1, round(snapshot.working_sets.get(pod.uid, least) / step))
+    steps = max(1, round((least if working_set is None else working_set) / step))
     return low, whole_pages(min(least, steps * step))
 
 
 def _ratios(pod: Workload, active: Set[Feature]) -> tuple[Ratios | None, bool]:
     if pod.memory.ratios and Feature.MEMORY_QOS_V2 in active:
         return pod.memory.ratios, True
-    return _DEFAULT_RATIOS.get(pod.level) if Feature.MEMORY_QOS in active else None, False
+    if pod.is_batch or Feature.MEMORY_QOS not in active:
+        return None, False
+    return _HIGH_LEVEL_RATIOS if pod.level.is_high else _ONLINE_RATIOS, False
 
 
 def _portions(request_bytes: int, ratios: Ratios) -> tuple[int, int]:

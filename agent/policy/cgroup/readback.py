@@ -10,6 +10,8 @@ from dataclasses import replace
 from agent.model.node import NodeView
 from agent.model.plan import Notice, PodPlan
 from agent.model.workload import Workload
+from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.options import Feature
 from cgroups.model import IDLE, Knob, Version, kubelet_weight
 
 _FIRST_RELEASE = (1, 36)
@@ -34,23 +36,19 @@ _OWN_REQUEST = (
 )
 
 
-def is_in_force(node: NodeView) -> bool:
-    return node.kubelet_release is not None and node.kubelet_release >= _FIRST_RELEASE
-
-
-def made_safe(plan: PodPlan, pod: Workload, node: NodeView, version: Version) -> PodPlan:
+def made_safe(plan: PodPlan, given: PodInput) -> PodPlan:
     """The plan without a weight that would be misread, and with a notice of what that loses."""
-    weight = plan.settings.get(_OWN_WEIGHT)
-    if weight is None or not is_in_force(node):
+    weight, pod, platform = plan.settings.get(_OWN_WEIGHT), given.pod, given.platform
+    if weight is None or (platform.kubelet_release or ()) < _FIRST_RELEASE:
         return plan
     if weight.value == IDLE:
-        lowest = {_OWN_WEIGHT: replace(weight, value=kubelet_weight(0, version))}
-        notice = Notice(node.reference, _REASON, _NO_IDLE)
+        lowest = {_OWN_WEIGHT: replace(weight, value=kubelet_weight(0, platform.kernel.cgroup_version))}
+        notice = Notice(platform.node, _REASON, _NO_IDLE)
         return replace(plan, settings=plan.settings | lowest, notices=(notice,))
     if weight.value <= weight.native_value:
         return plan
     if pod.is_batch:
-        notice = Notice(node.reference, _REASON, _EQUAL_SHARES)
+        notice = Notice(platform.node, _REASON, _EQUAL_SHARES)
     else:
         is_best_effort = pod.qos_class == "BestEffort"
         notice = Notice(pod.reference, _REASON, _BEST_EFFORT if is_best_effort else _OWN_REQUEST)

@@ -13,6 +13,8 @@ from agent.policy.cgroup import shares, stalls
 from agent.policy.cgroup.shares import Claim
 from agent.policy.cgroup.stalls import StallState
 from agent.policy.options import CPU
+from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.options import Feature
 from cgroups.model import Group, Knob, PodGroups, Version, quota_us
 
 # A pod that uses this much of its cap is taken to want more.
@@ -34,7 +36,8 @@ class ThrottleState:
     # Handed out on top of the budget, since pods that work in bursts leave part of their caps.
     loan: int = 0
     stall: StallState = field(default_factory=StallState)
-    reason: str = ""
+    reason: str = ""  # Of the budget, which moves with every reading.
+    caps_reason: str = ""  # As it was when the caps were last set.
 
 
 def advance(state: ThrottleState, snapshot: Snapshot, config: CpuThrottling) -> ThrottleState:
@@ -64,13 +67,15 @@ def advance(state: ThrottleState, snapshot: Snapshot, config: CpuThrottling) -> 
     }
     if same_pods and not _is_worth_writing(state.caps, caps, claims, config):
         return state
-    return replace(state, caps=caps)
+    return replace(state, caps=caps, caps_reason=state.reason)
 
 
-def settings(
-    declared: Declared, cgroups: PodGroups, cap: int, reason: str, version: Version
-) -> PodSettings:
+def settings(given: PodInput, _: PodSettings) -> PodSettings:
     """Quotas for the groups whose own limit is above the cap."""
+    declared, cgroups, version = given.pod.limits, given.cgroups, given.platform.kernel.cgroup_version
+    if declared is None or given.cap is None:
+        return {}
+    cap, reason = given.cap
     wanted: PodSettings = {}
 
     def hold(group: Group, sizes: Sizes, millicores: int) -> None:

@@ -24,7 +24,7 @@ def for_pressure(
     snapshot: Snapshot, config: Evicting, resource: str, percent: int, state: PressureState
 ) -> EvictionOrder | None:
     staying = snapshot.roster.live_batch
-    if snapshot.usage is None or not staying:
+    if snapshot.usage is None or not staying or not snapshot.usage.has_each_pod(resource):
         return None
     total, use = _held(snapshot.usage, resource)
     overdue = (

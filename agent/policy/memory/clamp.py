@@ -76,24 +76,6 @@ def advance(
     )
 
 
-def settings(pod: Workload, clamp: Clamp, planned: PodSettings, reason: str) -> PodSettings:
-    """A lower limit of the pod's own stays."""
-    own = planned.get(("", Knob.MEMORY_LIMIT))
-    if clamp.limited_at is None or (own and not is_tighter(clamp.limit_bytes, own.value)):
-        return {}
-    native = memory_limit_bytes(pod.limits.pod.native.memory_limit) if pod.limits else UNLIMITED
-    limit = Setting(clamp.limit_bytes, f"it kept growing; {reason}", native, is_maximum=True)
-    return {("", Knob.MEMORY_LIMIT): limit}
-
-
-def signals(clamp: Clamp, cgroups: PodGroups, reason: str) -> Signals:
-    own = (g.values.get(Knob.MEMORY_LIMIT, UNLIMITED) for g in cgroups.groups if not g.path)
-    is_limited = clamp.limited_at is not None and not is_tighter(
-        clamp.limit_bytes, next(own, UNLIMITED)
-    )
-    return Signals(frozenset() if is_limited else clamp.stopped, clamp.killed, reason)
-
-
 def _culprits(before: Processes, now: Processes, grown_bytes: int) -> frozenset[ProcessId]:
     """Those that have grown. If that explains too little, as with a tmpfs, all that have run."""
     nothing = Process("", "", 0, 0, is_stopped=False)

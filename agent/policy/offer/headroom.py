@@ -19,7 +19,7 @@ def advance(
     if usage is None:
         return state
     for r in state.causes:
-        is_known = r in usage.node and (r == CPU or usage.has_pod_memory or not usage.pods)
+        is_known = r in usage.node and usage.has_each_pod(r)
         is_due = r not in state.fits or usage.is_due(state.fitted_at[r], config.monitor_interval_s)
         if is_known and is_due and snapshot.node.allocatable.get(r):
             fit = _fit(state, snapshot, usage, config, r, batch_names[r])

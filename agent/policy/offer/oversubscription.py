@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from agent.config.sections import Config, Oversubscription
 from agent.model import wording
+from agent.model.names import MEMORY
 from agent.model.plan import Offer
 from agent.model.snapshot import Amounts, Snapshot, Usage
 from agent.policy.eviction.pressure import watermarks
@@ -140,8 +141,7 @@ def _taken(snapshot: Snapshot, usage: Usage) -> dict[str, int]:
 
 
 def _online(usage: Usage, taken: Amounts) -> dict[str, int]:
-    return {
-        r: max(0, amount - sum([each.get(r, 0) for each in usage.pods.values()]))
-        for r, amount in taken.items()
-        if r == CPU or usage.has_pod_memory
-    }
+    batch = {CPU: usage.batch_millicores}
+    if usage.has_pod_memory:
+        batch[MEMORY] = sum([each.get(MEMORY, 0) for each in usage.pods.values()])
+    return {r: max(0, amount - batch[r]) for r, amount in taken.items() if r in batch}

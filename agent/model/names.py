@@ -1,0 +1,65 @@
+"""Every name by which Kubernetes objects speak to the agent: labels, annotations and resources."""
+
+from collections.abc import Mapping
+from enum import Enum
+
+CPU, MEMORY = "cpu", "memory"
+DEFAULT_BATCH_NAMES = {CPU: "kubernetes.io/batch-cpu", MEMORY: "kubernetes.io/batch-memory"}
+
+CONFIGMAP_NAME, CONFIGMAP_KEY = "volcano-agent-configuration", "colocation-config"
+# Volcano's name, since users' event filters and alerts match on it.
+EVENT_SOURCE = "volcano-agent"
+SKIPPED, UNAVAILABLE = "NetworkQoSSkipped", "NetworkQoSUnavailable"  # Reasons of events.
+
+# On the Node.
+COLOCATION_LABEL = "volcano.sh/colocation"
+OVERSUBSCRIPTION_LABEL = "volcano.sh/oversubscription"
+MANAGED_LABEL = "pumice.io/managed"
+STATE_ANNOTATION = "pumice.io/state"
+PAUSE_ANNOTATION = "pumice.io/pause"
+BANDWIDTH_ANNOTATION = "volcano.sh/network-bandwidth-rate"
+TYPES_ANNOTATION = "volcano.sh/oversubscription-types"
+WATERMARK_PREFIXES = ("volcano.sh/evicting-", "volcano.sh/oversubscription-evicting-")
+TAINT_KEY = "volcano.sh/offline-job-evicting"
+
+# On a pod.
+LEVEL_ANNOTATION = "volcano.sh/qos-level"
+BURST_ANNOTATION = "volcano.sh/enable-quota-burst"
+BURST_TIME_ANNOTATION = "volcano.sh/quota-burst-time"
+MEMORY_RATIOS_ANNOTATION = "volcano.sh/colocation-config"
+CLEANUP_ANNOTATION = "pumice.io/cleanup"
+CNI_BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+STATIC_HASH_ANNOTATION = "kubernetes.io/config.hash"
+
+TRUE_SPELLINGS = ("1", "t", "T", "true", "True", "TRUE")
+_FALSE_SPELLINGS = ("0", "f", "F", "false", "False", "FALSE")
+
+
+class Level(Enum):
+    """A pod's place in the order of priority. Only BE is batch work; all others are online."""
+
+    LC = "LC"
+    HLS = "HLS"
+    LS = "LS"
+    NONE = None
+    BE = "BE"
+
+    @property
+    def is_high(self) -> bool:
+        return self in (Level.LC, Level.HLS)
+
+
+def parse_bool(text: str) -> bool | None:
+    """Go's spellings of a boolean; None for anything else."""
+    if text in TRUE_SPELLINGS:
+        return True
+    return False if text in _FALSE_SPELLINGS else None
+
+
+def oversubscription_on(labels: Mapping[str, str]) -> bool:
+    return labels.get(OVERSUBSCRIPTION_LABEL) in TRUE_SPELLINGS
+
+
+def colocation_on(labels: Mapping[str, str]) -> bool:
+    return labels.get(COLOCATION_LABEL) in TRUE_SPELLINGS or oversubscription_on(labels)

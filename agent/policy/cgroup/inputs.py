@@ -1,0 +1,54 @@
+"""All that a cgroup policy may know. Each input is frozen, and is also the key of its cache.
+
+A policy sees nothing but its input, so a plan that was made from an equal one is still right.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent.config.sections import Config
+from agent.model.snapshot import Kernel
+from agent.model.workload import Workload
+from agent.policy.memory.clamp import Clamp
+from agent.policy.options import Feature
+from cgroups.model import PodGroups, Tiers
+from kube.objects import Reference
+
+
+@dataclass(frozen=True, slots=True)
+class Platform:
+    """What is the same for every pod, and seldom changes."""
+
+    node: Reference
+    kernel: Kernel
+    kubelet_release: tuple[int, int] | None
+    config: Config
+    active: frozenset[Feature]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInput:
+    """For the tiers above the pods. The mappings are by pod UID."""
+
+    platform: Platform
+    pods: tuple[Workload, ...]
+    cgroups: Mapping[str, PodGroups]
+    tiers: Tiers | None
+    working_sets: Mapping[str, int]
+    stuck_containers: frozenset[str]
+    caps: Mapping[str, int] = field(default_factory=dict)
+    caps_reason: str = ""
+    clamps: Mapping[str, Clamp] = field(default_factory=dict)
+    clamps_reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PodInput:
+    platform: Platform
+    pod: Workload
+    cgroups: PodGroups
+    working_set_bytes: int | None = None  # Measured only where it has a memory.min.
+    stuck_containers: frozenset[str] = frozenset()
+    has_batch_in_its_tier: bool = False  # Known only for the BestEffort tier.
+    cap: tuple[int, str] | None = None  # The throttle's millicores, and why.
+    clamp: tuple[Clamp, str] | None = None

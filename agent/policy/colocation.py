@@ -1,0 +1,182 @@
+"""The plan of an agent at work: runs every policy on one snapshot, and joins what they want."""
+
+from collections.abc import Iterator, Set
+
+from dataclasses import replace as replace_fields
+
+from msgspec.structs import replace
+
+from agent.config.sections import Config
+from agent.model.node import MANAGED_LABEL, Stored
+from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan
+from agent.model.snapshot import Snapshot
+from agent.model.switches import colocation_on
+from agent.policy import advice, network
+from agent.policy.cgroup import planner, kept_limits, throttle
+from agent.policy.cgroup.throttle import ThrottleState
+from agent.policy.eviction import choice, emergency
+from agent.policy.memory import shortage
+from agent.policy.memory.shortage import ShortageState
+from agent.policy.offer import floor, harvest, oversubscription
+from agent.policy.offer.oversubscription import OfferState
+from agent.policy.options import Feature, Options, active_features
+from agent.policy.cgroup.planner import Planned
+from agent.policy.state import State
+
+_EMERGENCY_ORDER_INTERVAL_S = 0.2
+_UNTHROTTLED, _NO_SHORTAGE = ThrottleState(), ShortageState()
+
+
+def plan(
+    snapshot: Snapshot, config: Config, options: Options, active: frozenset[Feature], state: State
+) -> tuple[Plan, State]:
+    if (handover := floor.advance(state.handover, snapshot)) is not state.handover:
+        state = replace(state, handover=handover)
+    state = _hold_batch_back(snapshot, config, active, state)
+    state, orders = _relieve_pressure(snapshot, config, options, active, state)
+    state, offers = _offer(snapshot, config, options, active, state)
+    if config.mode.pause:
+        state = replace(state, withdrawn_at=None)
+    elif Feature.OVERSUBSCRIPTION not in active and Feature.EVICTION in options.supported:
+        state, withdrawal_orders = _evict_for_withdrawal(snapshot, config, state)
+        orders += withdrawal_orders
+    shaping, notices = (
+        network.shaping(snapshot, config.network_qos, config.mode.pause)
+        if Feature.NETWORK_QOS in active
+        else (None, [])
+    )
+    planned, throttled = _plan_cgroups(snapshot, config, active, state), state.throttle
+    notices += [*advice.notices(snapshot, active), *_shortage_notices(snapshot, state)]
+    wanted = Plan(
+        node=_node_goal(snapshot, config, options, active, state, offers),
+        cgroups=planned.plans,
+        reclaims=() if config.mode.pause else shortage.reclaims(snapshot),
+        evictions=tuple(orders),
+        may_evict=state.may_evict,
+        budget=Offer(throttled.budget, throttled.reason) if throttled.caps else None,
+        shaping=shaping,
+        notices=(*notices, *planned.notices),
+    )
+    return wanted, replace(state, planned=planned)
+
+
+def _plan_cgroups(
+    snapshot: Snapshot, config: Config, active: frozenset[Feature], state: State
+) -> Planned:
+    given = planner.input_of(snapshot, config, active)
+    if state.throttle.caps or state.shortage.clamps:
+        given = replace_fields(
+            given,
+            caps=state.throttle.caps,
+            caps_reason=state.throttle.caps_reason,
+            clamps=state.shortage.clamps,
+            clamps_reason=state.shortage.reason,
+        )
+    return planner.plan(given, state.planned)
+
+
+def _hold_batch_back(
+    snapshot: Snapshot, config: Config, active: Set[Feature], state: State
+) -> State:
+    throttled, short = _UNTHROTTLED, _NO_SHORTAGE
+    if Feature.CPU_THROTTLE in active:
+        throttled = throttle.advance(state.throttle, snapshot, config.cpu_throttling)
+    if Feature.MEMORY_QOS in active and not config.mode.pause:
+        short = shortage.advance(state.shortage, snapshot, config.memory_qos)
+    ended = state.shortage.since is not None and short.since is None
+    return replace(state, throttle=throttled, shortage=short, shortage_just_ended=ended)
+
+
+def _shortage_notices(snapshot: Snapshot, state: State) -> Iterator[Notice]:
+    if state.shortage.clamps:
+        message = f"BE pods may not grow, because {state.shortage.reason}"
+        yield Notice(snapshot.node.reference, "MemoryShort", message)
+
+
+def _relieve_pressure(
+    snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
+) -> tuple[State, list[EvictionOrder]]:
+    if Feature.EVICTION not in active:
+        return replace(state, pressure=None), []
+    short, last_at = state.shortage, state.emergency_order_at
+    after, orders = harvest.relieve(
+        state.pressure,
+        state.offer,
+        snapshot,
+        config,
+        options,
+        is_throttling=Feature.CPU_THROTTLE in active,
+        is_short=short.since is not None or bool(short.room_reason),
+    )
+    if short.since is None:
+        last_at = None
+    elif (
+        short.is_settling
+        or last_at is None
+        or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
+    ):
+        urgent = emergency.order(snapshot, config, short, after)
+        urgent = urgent and choice.useful_first(urgent, snapshot, after)
+        after = harvest.relieve_shortage(after, short, urgent, snapshot, options)
+        orders, last_at = [urgent, *orders] if urgent else orders, snapshot.now
+    return replace(state, pressure=after, emergency_order_at=last_at), orders
+
+
+def _offer(
+    snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
+) -> tuple[State, dict[str, Offer]]:
+    offers = {
+        name: oversubscription.withdrawal(snapshot, name)
+        for name in snapshot.node.stored.published
+        if snapshot.node.has_resource(name)
+    }
+    if Feature.OVERSUBSCRIPTION not in active:
+        return replace(state, offer=OfferState(peak=state.offer.peak)), offers
+    offer = oversubscription.advance(state.offer, snapshot, config, options)
+    offers |= harvest.offers(
+        offer, state.pressure, snapshot, config, options, state.handover, state.shortage.room_reason
+    )
+    return replace(state, offer=offer, withdrawn_at=None), offers
+
+
+def _evict_for_withdrawal(
+    snapshot: Snapshot, config: Config, state: State
+) -> tuple[State, list[EvictionOrder]]:
+    last_at = state.withdrawn_at
+    if last_at is not None and snapshot.now - last_at < config.evicting.monitor_interval_s:
+        return state, []
+    order = choice.for_withdrawal(snapshot, config.evicting, snapshot.node.stored.published)
+    return (replace(state, withdrawn_at=snapshot.now), [order]) if order else (state, [])
+
+
+def _node_goal(
+    snapshot: Snapshot,
+    config: Config,
+    options: Options,
+    active: Set[Feature],
+    state: State,
+    offers: dict[str, Offer],
+) -> NodeGoal:
+    node = snapshot.node
+    published = set(offers)
+    if Feature.OVERSUBSCRIPTION in active:
+        published.update(options.batch_names.values())
+    if pressed := state.pressure:
+        causes, aftermath = tuple(sorted(pressed.causes)), pressed.aftermath
+        tainted, reason = pressed.tainted, pressed.reason
+    else:
+        ours = Feature.EVICTION in options.supported or bool(node.stored.pressure)
+        reason = harvest.PAUSED if config.mode.pause else "eviction is switched off"
+        causes, aftermath, tainted = (), None, node.tainted and not ours
+        if config.mode.pause and Feature.OVERSUBSCRIPTION in active:
+            # A pause ends the hold but not the cap, or the victims would be back when it is over.
+            causes, left = node.stored.pressure, node.stored.aftermath
+            aftermath = left and replace(left, held_from_s=None)
+    stored = Stored(tuple(sorted(published)), causes, aftermath)
+    managed = (
+        colocation_on(node.labels)
+        or stored.encode() is not None
+        # Local changes keep the label, but do not bring it to a node that never opted in.
+        or (snapshot.has_local_changes and MANAGED_LABEL in node.labels)
+    )
+    return NodeGoal(node, managed, stored, tainted, reason, offers)
