@@ -21,9 +21,8 @@ def used_memory_bytes(meminfo_path: str) -> int:
     return (keyed_number(text, "MemTotal:") - keyed_number(text, "MemAvailable:")) * 1024
 
 
-def available_memory_bytes(meminfo_path: str) -> int:
-    """As near as can be to how kubelet counts: active page cache is in use, and slab is not."""
+def available_memory_bytes(meminfo_path: str) -> tuple[int, int]:
+    """As near as can be to how kubelet counts, and the active page cache that it leaves out."""
     text = read_text(meminfo_path)
-    return (
-        sum(keyed_number(text, k) for k in ("MemFree:", "Inactive(file):", "SReclaimable:")) * 1024
-    )
+    free = sum(keyed_number(text, k) for k in ("MemFree:", "Inactive(file):", "SReclaimable:"))
+    return free * 1024, keyed_number(text, "Active(file):") * 1024

@@ -15,6 +15,8 @@ IDLE = 0
 TIERS_UID = "kubepods"
 # What a new cgroup has, on v1 and on v2.
 _KERNEL_WEIGHTS = (1024, 100)
+_RUNTIME_NAMES = frozenset({"pause", "crun", "youki", "conmon", "conmonrs", "runsc", "virtiofsd"})
+_RUNTIME_PREFIXES = ("runc:[", "containerd-shim")
 MIN_QUOTA_US = 1000
 # The kernel refuses quota plus burst above 2^44 us, so each gets half.
 _MAX_QUOTA_US = 2**43 - 1
@@ -128,6 +130,13 @@ class Process:
     resident_bytes: int
     cpu_ticks: int  # Those of the children that it has waited for are included.
     is_stopped: bool
+    parent_pid: int = 0
+
+    @property
+    def is_workload(self) -> bool:
+        """False for the sandbox and the container runtime, which must never be held up."""
+        is_runtime = self.name in _RUNTIME_NAMES or self.name.startswith(_RUNTIME_PREFIXES)
+        return bool(self.container_id) and not is_runtime
 
 
 def _shares(millicores: int) -> int:

@@ -79,6 +79,19 @@ def send(process: ProcessId, number: signal.Signals) -> None:
             os.close(descriptor)
 
 
+def resume(process: ProcessId) -> None:
+    """Also resumes the wrappers above it, such as su, which stop when their child does."""
+    send(process, signal.SIGCONT)
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        identity, child = _described(process.pid, "")
+        cgroup = read_text(f"/proc/{process.pid}/cgroup")
+        while identity == process and read_text(f"/proc/{child.parent_pid}/cgroup") == cgroup:
+            wrapper, child = _described(child.parent_pid, "")
+            if not child.is_stopped:
+                return
+            send(wrapper, signal.SIGCONT)
+
+
 def _described(pid: int, container_id: str) -> tuple[ProcessId, Process]:
     # A process chooses its own name, which may hold any bytes.
     head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
@@ -89,6 +102,7 @@ def _described(pid: int, container_id: str) -> tuple[ProcessId, Process]:
         resident_bytes=int(fields[21]) * PAGESIZE,
         cpu_ticks=sum(map(int, fields[11:15])),
         is_stopped=fields[0] == "T",
+        parent_pid=int(fields[1]),
     )
 
 

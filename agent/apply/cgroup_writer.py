@@ -50,6 +50,7 @@ class CgroupWriter:
         self._ledger = ledger
         self._audit = audit
         self._processes = ProcessWriter(ledger, audit)
+        self._processes.resume_all()
         self._attempts: dict[_Key, _Attempts] = {}
         self._settled: dict[str, PodPlan] = {}
         # The last plans and pod cgroups, if they left nothing to do.
@@ -164,7 +165,9 @@ class CgroupWriter:
             attempts.retry_at = now + delay_s
             attempts.cause = getattr(error, "strerror", None) or str(error)
             if write.knob is Knob.MEMORY_LIMIT and getattr(error, "errno", 0) == errno.EBUSY:
-                return self._processes.kill_for_limit(files, reference, directory, write.value)
+                return self._processes.kill_for_limit(
+                    files, reference, groups.directory, write.group, write.value
+                )
         return []
 
 

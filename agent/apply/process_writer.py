@@ -1,5 +1,6 @@
 """Stops, resumes and kills the processes of pods, where no cgroup setting does what is needed."""
 
+import contextlib
 import signal
 from collections.abc import Collection
 
@@ -11,7 +12,7 @@ from agent.policy.plan import Notice, Plan
 from agent.policy.snapshot import Snapshot
 from cgroups import processes
 from cgroups.files import CgroupFiles
-from cgroups.model import ProcessId
+from cgroups.model import Group, ProcessId
 from kube.objects import Reference
 
 _VERBS = {signal.SIGSTOP: "stop", signal.SIGCONT: "resume", signal.SIGKILL: "kill"}
@@ -48,12 +49,24 @@ class ProcessWriter:
         self._killed = {each for signals in wanted.values() for each in signals.killed}
         return notices
 
+    def resume_all(self) -> None:
+        """For a new agent, which may not get as far as a plan."""
+        for uid, stopped in self._ledger.stopped().items():
+            with contextlib.suppress(OSError):  # The first plan tries again, and reports it.
+                self._send(Reference("Pod", uid), stopped, signal.SIGCONT, "the agent is new")
+                self._ledger.set_stopped(uid, frozenset())
+
     def kill_for_limit(
-        self, files: CgroupFiles, pod: Reference, directory: str, limit_bytes: int
+        self, files: CgroupFiles, pod: Reference, pod_directory: str, group: Group, limit_bytes: int
     ) -> list[Notice]:
         """cgroup v1 refuses a limit below what is in use, where v2 kills. This does as v2 does."""
         try:
-            held_bytes, found = files.memory_use(directory).held_bytes, files.processes(directory)
+            held_bytes = files.memory_use(f"{pod_directory}/{group.path}").held_bytes
+            found = {
+                identity: each
+                for identity, each in files.processes(pod_directory).items()
+                if each.is_workload and group.container_id in (None, each.container_id)
+            }
             largest, excess = [], held_bytes - limit_bytes
             for identity in sorted(found, key=lambda each: -found[each].resident_bytes):
                 if excess > 0:
@@ -74,7 +87,10 @@ class ProcessWriter:
     ) -> None:
         def send() -> None:
             for target in targets:
-                processes.send(target, number)
+                if number == signal.SIGCONT:
+                    processes.resume(target)
+                else:
+                    processes.send(target, number)
 
         if targets:
             what = f"{_VERBS[number]} {len(targets)} process(es)"

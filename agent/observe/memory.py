@@ -28,10 +28,13 @@ class MemoryGauge:
     def level(self) -> Memory:
         """What is left until kubelet starts to evict, for the pods' sake or the whole machine's."""
         use = self.tree.files.memory_use(self.tree.layout.kubepods)
-        machine_bytes = host.available_memory_bytes(self.meminfo_path) - self.threshold_bytes
-        left_bytes = min(self.allocatable_bytes - use.working_set_bytes, machine_bytes)
-        droppable_bytes = max(0, use.droppable_bytes - self.pinned_droppable_bytes)
-        return Memory(left_bytes - self.pinned_cache_bytes, droppable_bytes=droppable_bytes)
+        free_bytes, cache_bytes = host.available_memory_bytes(self.meminfo_path)
+        for_pods = self.allocatable_bytes - use.working_set_bytes
+        for_machine = free_bytes - self.threshold_bytes
+        left = min(for_pods, for_machine)
+        without_cache = min(for_pods + use.droppable_bytes, for_machine + cache_bytes)
+        droppable_bytes = max(0, without_cache - left - self.pinned_droppable_bytes)
+        return Memory(left - self.pinned_cache_bytes, droppable_bytes=droppable_bytes)
 
     def read(
         self,

@@ -27,7 +27,6 @@ _MOST_STOPS = 4
 _SIGNAL_LANDS_S = 0.1
 # Less than this is a probe or a shell.
 _SMALLEST_GROWTH_BYTES = 8 * 2**20
-_RUNTIME_NAMES = ("runc:[", "crun", "youki")
 # Stopped processes wait for the limit to be in force, which can take the kernel a moment.
 _LIMIT_LANDS_S = 1
 
@@ -40,6 +39,9 @@ class Clamp:
     stopped_at: tuple[float, ...] = ()
     limited_at: float | None = None  # From then on, it is the kernel that holds `limit_bytes`.
     killed: frozenset[ProcessId] = frozenset()
+
+    def is_over(self, now: float, max_stop_s: float) -> bool:
+        return bool(self.stopped) and now - self.stopped_at[0] >= max_stop_s
 
     @property
     def frozen(self) -> bool:
@@ -58,14 +60,16 @@ def advance(
     if clamp.limited_at is not None:
         has_landed = now - clamp.limited_at >= _LIMIT_LANDS_S
         return replace(clamp, stopped=frozenset()) if has_landed and clamp.stopped else clamp
-    limited = replace(
-        clamp, limit_bytes=memory_limit_bytes(use.working_set_bytes + step_bytes), limited_at=now
-    )
-    if clamp.stopped and now - clamp.stopped_at[0] >= max_stop_s:
+    # It keeps some cache, which holds the code that it runs. The rest could become memory in use.
+    limit_bytes = use.held_bytes + min(use.droppable_bytes, step_bytes) + step_bytes
+    limited = replace(clamp, limit_bytes=memory_limit_bytes(limit_bytes), limited_at=now)
+    if clamp.is_over(now, max_stop_s):
         return limited
     if use.held_bytes <= clamp.limit_bytes:
         return clamp
-    culprits = _culprits(clamp.before, processes, use.held_bytes - clamp.limit_bytes + step_bytes)
+    # One that someone else has stopped is theirs to resume.
+    ours = {key: p for key, p in processes.items() if not p.is_stopped or key in clamp.stopped}
+    culprits = _culprits(clamp.before, ours, use.held_bytes - clamp.limit_bytes + step_bytes)
     has_failed = any(not processes[each].is_stopped for each in culprits & clamp.stopped) and (
         now - clamp.stopped_at[-1] >= _SIGNAL_LANDS_S
     )
@@ -100,7 +104,7 @@ def _culprits(before: Processes, now: Processes, grown_bytes: int) -> frozenset[
     pairs = {
         identity: (before.get(identity, nothing), process)
         for identity, process in now.items()
-        if not process.name.startswith(_RUNTIME_NAMES)
+        if process.is_workload
     }
     growth = {key: new.resident_bytes - old.resident_bytes for key, (old, new) in pairs.items()}
     growers = {key: each for key, each in growth.items() if each >= _SMALLEST_GROWTH_BYTES}

@@ -85,7 +85,7 @@ def _hold_batch_back(
     if Feature.CPU_THROTTLE in active:
         throttled = throttle.advance(state.throttle, snapshot, config.cpu_throttling)
     if Feature.MEMORY_QOS in active and not config.mode.pause:
-        short = shortage.advance(state.shortage, snapshot, config.memory_qos)
+        short = shortage.advance(state.shortage, snapshot, config)
     ended = state.shortage.since is not None and short.since is None
     return replace(state, throttle=throttled, shortage=short, shortage_just_ended=ended)
 

@@ -50,7 +50,9 @@ def requested(
     return Departures(requests, state.watched, state.returned_at)
 
 
-def advance(state: Departures, snapshot: Snapshot) -> tuple[Departures, list[Request]]:
+def advance(
+    state: Departures, snapshot: Snapshot, is_short: bool
+) -> tuple[Departures, list[Request]]:
     """Also returns the requests whose pods have just left."""
     if not (state.requests or state.watched or state.returned_at):
         return state, []
@@ -66,7 +68,7 @@ def advance(state: Departures, snapshot: Snapshot) -> tuple[Departures, list[Req
         elif snapshot.is_live(pod) and now - request.at <= _ANSWERED_WITHIN_S:
             requests[uid] = request
     watched = {}
-    if snapshot.node.tainted:
+    if snapshot.node.tainted or is_short:  # Room for a service is made without a taint.
         lost = {r.pod.controller_uid: r.residents for r in evicted if r.pod.controller_uid}
         watched = lost | dict(state.watched)
     returned_at = {uid: at for uid, at in state.returned_at.items() if now - at < REMEMBERED_S}

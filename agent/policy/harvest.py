@@ -32,7 +32,7 @@ def relieve(
     # Throttled batch work fills the node to the threshold by design.
     percents = pressure.percent_used(snapshot, online_cpu_only=is_throttling)
     before = state or pressure.inherited(snapshot.node, snapshot.now)
-    after = pressure.follow_pods(before, snapshot, names)
+    after = pressure.follow_pods(before, snapshot, names, is_short)
     after, pressured = pressure.check(after, snapshot, section, percents)
     if after.causes and pressured is not None and not is_short:
         after = pressure.relieved(after, snapshot, section, percents)

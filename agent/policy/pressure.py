@@ -104,13 +104,13 @@ def percent_used(snapshot: Snapshot, online_cpu_only: bool) -> dict[str, int]:
 
 
 def follow_pods(
-    state: PressureState, snapshot: Snapshot, batch_names: Mapping[str, str]
+    state: PressureState, snapshot: Snapshot, batch_names: Mapping[str, str], is_short: bool
 ) -> PressureState:
     if snapshot.roster.leaving_batch or state.leaving_since:
         leaving = ((pod.uid, pod.grace_period_s) for pod in snapshot.roster.leaving_batch)
         since = {key: state.leaving_since.get(key, snapshot.now) for key in leaving}
         state = replace(state, leaving_since=since)
-    followed, evicted = departures.advance(state.departures, snapshot)
+    followed, evicted = departures.advance(state.departures, snapshot, is_short)
     if followed is not state.departures:
         state = replace(state, departures=followed)
     for request in evicted if state.causes else ():

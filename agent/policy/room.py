@@ -7,7 +7,7 @@ before an eviction could free any.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent.policy import wording
 from agent.policy.memo import remember_last
@@ -41,6 +41,7 @@ class RoomState:
     arrivals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     growth: Growth = Growth()
     kept_until: float = -math.inf  # Room has been made, and is not to be sold before then.
+    kept_for: frozenset[str] = frozenset()  # Nor while one of these pods is new.
     reason: str = ""  # Empty unless room is being kept.
     lacking_bytes: int = 0
     time_left_s: float = math.inf  # Until memory runs out, if the growing pods go on.
@@ -67,7 +68,7 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
         known = {uid: requests[uid] for uid, pod in pods.items() if _has_started(pod)}
     new = _new(known, snapshot, pods)
     arrivals = {
-        uid: (arrived_at, waited_at if pods[uid].running_ids else now)
+        uid: (arrived_at, waited_at if _is_running(pods[uid]) else now)
         for uid, (arrived_at, waited_at) in state.arrivals.items()
         if uid in pods and now < min(arrived_at + _LONGEST_WAIT_S, waited_at + _START_UP_S)
     } | dict.fromkeys(new, (now, now))
@@ -75,10 +76,12 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
         uid: request if uid in new or uid not in pods else min(request, known.get(uid, 0))
         for uid, request in requests.items()
     }
-    is_kept = bool(state.reason) and (now < state.kept_until or bool(arrivals))
+    kept_for = state.kept_for.intersection(arrivals)
+    is_kept = now < state.kept_until or bool(kept_for)
+    reason = state.reason if is_kept else ""
+    calm = RoomState(known, arrivals, Growth(), state.kept_until, kept_for, reason)
     if memory is None or not memory.online:
-        reason = state.reason if is_kept else ""
-        return RoomState(known, arrivals, kept_until=state.kept_until, reason=reason)
+        return calm
 
     growth = _growth(state.growth, now, memory, pods)
     online = memory.online
@@ -91,7 +94,7 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
     claimed = sum(claims.values())
     is_short = claimed > (obtainable - margin_bytes if state.lacking_bytes else obtainable)
     if not (claimed and is_short):
-        return RoomState(known, arrivals, growth, state.kept_until, state.reason if is_kept else "")
+        return replace(calm, growth=growth)
     runs_out = sum(growing.values()) > obtainable
     largest = max(claims, key=claims.__getitem__)
     rate = None if largest in awaited else rates[largest]
@@ -100,6 +103,7 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
         arrivals,
         growth,
         kept_until=now + _START_UP_S if growing else state.kept_until,
+        kept_for=kept_for | {largest} if largest in awaited else kept_for,
         reason=(state.lacking_bytes and state.reason)
         or _explain(pods[largest], rate, claimed, obtainable),
         lacking_bytes=claimed + margin_bytes - obtainable,
@@ -121,6 +125,11 @@ def _has_news(known: Mapping[str, int] | None, pods: tuple[Workload, ...]) -> bo
 
 def _has_started(pod: Workload) -> bool:
     return any(container.container_id for container in pod.memory.containers)
+
+
+def _is_running(pod: Workload) -> bool:
+    """An init container does not count."""
+    return all(container.container_id in pod.running_ids for container in pod.memory.containers)
 
 
 def _new(known: Mapping[str, int], snapshot: Snapshot, pods: Mapping[str, Workload]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from agent.config.sections import MemoryQos
+from agent.config.sections import Config, MemoryQos
 from agent.policy import clamp, room, wording
 from agent.policy.clamp import Clamp
 from agent.policy.node import NodeView
@@ -23,8 +23,6 @@ _RECLAIMS_PER_TICK = 4
 _SMALLEST_ROOM_BYTES = 16 * _MIB
 # A killed process's memory is free within this time. A tmpfs has to wait for kubelet.
 _KILL_WITHIN_S = 2
-# kubelet gives every container this long, whatever grace its eviction asked for.
-_SHORTEST_GRACE_S = 2
 
 
 @dataclass(frozen=True)
@@ -55,14 +53,17 @@ def default_reserve_bytes(node: NodeView) -> int:
     return reserve_bytes(node, MemoryQos())
 
 
-def advance(state: ShortageState, snapshot: Snapshot, config: MemoryQos) -> ShortageState:
+def advance(state: ShortageState, snapshot: Snapshot, config: Config) -> ShortageState:
     """Only a measurement ends a shortage: an eviction that was granted has freed nothing yet."""
-    memory, reserve = snapshot.memory, reserve_bytes(snapshot.node, config)
+    memory, reserve = snapshot.memory, reserve_bytes(snapshot.node, config.memory_qos)
+    max_stop_s = config.memory_qos.max_stop_s
     if not reserve:
         return ShortageState()
     has_batch = any(map(may_hold_memory, snapshot.pods))
     if memory is None and has_batch:
-        return state
+        # With no reading there can be no limit, but processes are still not stopped for ever.
+        clamps = {u: c for u, c in state.clamps.items() if not c.is_over(snapshot.now, max_stop_s)}
+        return replace(state, clamps=clamps, is_settling=False)
     margin = min(reserve, default_reserve_bytes(snapshot.node))
     needed = room.advance(state.room, snapshot, margin)
     if memory is None or not has_batch:
@@ -71,9 +72,9 @@ def advance(state: ShortageState, snapshot: Snapshot, config: MemoryQos) -> Shor
     if not (is_low or needed.lacking_bytes):
         return ShortageState(room=needed)
 
-    clamps = _clamps(state.clamps, snapshot, memory, reserve, config.max_stop_s)
+    clamps = _clamps(state.clamps, snapshot, memory, reserve, max_stop_s)
     for pod in snapshot.roster.leaving_batch:
-        if pod.uid in clamps and _is_too_slow(pod, memory, needed.time_left_s):
+        if pod.uid in clamps and _is_too_slow(pod, memory, needed.time_left_s, config):
             processes = memory.processes.get(pod.uid, {})
             doomed = (
                 key for key, each in processes.items() if each.container_id in pod.running_ids
@@ -113,10 +114,11 @@ def _clamps(
     return clamps
 
 
-def _is_too_slow(pod: Workload, memory: Memory, time_left_s: float) -> bool:
+def _is_too_slow(pod: Workload, memory: Memory, time_left_s: float, config: Config) -> bool:
     """Whether an online pod would run out of memory before this evicted one has gone."""
     has_files = memory.pods[pod.uid].shared_bytes >= _SMALLEST_ROOM_BYTES
-    is_evicted = pod.terminating and pod.evictable and pod.grace_period_s <= _SHORTEST_GRACE_S
+    grace_s = config.evicting.emergency_grace_period_s
+    is_evicted = pod.terminating and pod.evictable and pod.grace_period_s <= grace_s
     return is_evicted and time_left_s < (room.LOOKAHEAD_S if has_files else _KILL_WITHIN_S)
 
 

@@ -17,6 +17,7 @@ MEMINFO = """\
 MemTotal: 16777216 kB
 MemFree: 8388608 kB
 MemAvailable: 12582912 kB
+Active(file): 2097152 kB
 Inactive(file): 2097152 kB
 SReclaimable: 0 kB
 """

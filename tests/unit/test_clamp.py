@@ -1,6 +1,8 @@
 """Clamps and limits on real processes, which a fake cgroup tree lists as a pod's."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -9,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from agent.policy import clamp
 from agent.policy.decide import parting_plan
-from cgroups.model import UNLIMITED, Knob
+from cgroups import processes
+from cgroups.model import UNLIMITED, Knob, MemoryUse, Process, ProcessId
 from tests.unit.builders import BATCH_MEMORY, GIB, config, container, pod
 from tests.unit.host_node import HostNode
 
@@ -41,11 +45,15 @@ class Program:
         self.process.stdout.readline()
 
     def becomes(self, state):
-        """S for sleeping, T for stopped, Z for ended."""
-        stat, deadline = Path(f"/proc/{self.process.pid}/stat"), time.monotonic() + 10
-        while stat.read_text().rpartition(") ")[2][0] != state and time.monotonic() < deadline:
-            time.sleep(0.005)
-        return stat.read_text().rpartition(") ")[2][0] == state
+        return becomes(self.process.pid, state)
+
+
+def becomes(pid, state):
+    """S for sleeping, T for stopped, Z for ended."""
+    stat, deadline = Path(f"/proc/{pid}/stat"), time.monotonic() + 10
+    while stat.read_text().rpartition(") ")[2][0] != state and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return stat.read_text().rpartition(") ")[2][0] == state
 
 
 @pytest.fixture
@@ -195,3 +203,51 @@ def test_where_v1_refuses_a_limit_below_use_the_largest_process_is_killed(kernel
         time.sleep(0.01)  # The write is made on another thread.
     assert [notice.reason for notice in notices] == ["MemoryLimitExceeded"]
     assert large.becomes("Z") and small.becomes("S")
+
+
+def test_a_wrapper_that_stopped_itself_with_its_child_is_resumed_too():
+    wrapper = subprocess.Popen(["sh", "-c", "sleep 30 & echo $!; wait"], stdout=subprocess.PIPE)
+    child = int(wrapper.stdout.readline())
+    try:
+        for pid in (child, wrapper.pid):
+            os.kill(pid, signal.SIGSTOP)
+            assert becomes(pid, "T")
+        started_at = int(Path(f"/proc/{child}/stat").read_text().split()[21])
+        processes.resume(ProcessId(child, started_at))
+        assert becomes(child, "S") and becomes(wrapper.pid, "S")
+    finally:
+        os.kill(child, signal.SIGKILL)
+        wrapper.kill()
+        wrapper.communicate()
+
+
+@pytest.mark.parametrize(
+    ("container_id", "name", "is_stopped", "is_taken"),
+    [
+        ("c1", "cruncher", False, True),
+        ("c1", "job", True, False),
+        ("c1", "runc:[2:INIT]", False, False),
+        ("c1", "containerd-shim", False, False),
+        ("", "conmon", False, False),
+    ],
+)
+def test_the_runtime_and_what_others_stopped_are_left_alone(
+    container_id, name, is_stopped, is_taken
+):
+    found = {ProcessId(7, 7): Process(container_id, name, GIB, 9, is_stopped)}
+    after = clamp.advance(clamp.Clamp(GIB), 0, MemoryUse(2 * GIB, 2 * GIB, 0), found, MIB, 120)
+    assert bool(after.stopped) == is_taken
+
+
+def test_no_process_stays_stopped_for_want_of_a_reading_or_a_plan(kernel, programs):
+    host = stopped(kernel, programs[0])
+    host.restart()
+    assert programs[0].becomes("S")
+    host.tick()
+    programs[0].take(64)
+    use(kernel, 16020, 4420)
+    host.tick()
+    assert programs[0].becomes("T")
+    kernel.path("kubepods", "memory.stat").unlink()
+    host.tick(121)
+    assert programs[0].becomes("S")

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.unit.builders import GIB, container, pod
+from agent.policy.snapshot import Memory
+from cgroups.model import MemoryUse, Process, ProcessId
+from tests.unit.builders import GIB, FakeClockNode, config, container, pod
 from tests.unit.host_node import HostNode
 
 SERVICE = "kubepods/burstable/podcc"
@@ -90,3 +92,44 @@ def test_a_running_service_gets_room_by_the_time_left(kernel, host, request_, gi
         host.tick()
     assert host.snapshot.memory.available_bytes > 5 * GIB
     assert bool(needed_gib(host)) == evicts
+
+
+def test_the_hosts_own_cache_counts_as_free(kernel, host):
+    meminfo = (
+        "MemFree: 1048576 kB\nActive(file): 9437184 kB\nInactive(file): 0 kB\nSReclaimable: 0 kB"
+    )
+    (host.folder / "meminfo").write_text(meminfo)
+    host.tick()
+    kernel.make(SERVICE)
+    host.pods.append(service("7Gi"))
+    host.tick()
+    assert host.snapshot.memory.available_bytes == GIB and not host.plan.evictions
+
+
+def test_room_is_kept_through_a_long_init_container_but_not_for_later_pods_that_fit(kernel, host):
+    host.tick()
+    kernel.make(SERVICE, "kubepods/burstable/poddd")
+    starting = {"initContainers": [container("init")], "status": {"containerStatuses": []}}
+    host.pods.append(service("10Gi", **starting))
+    host.tick(100)
+    assert host.state.shortage.room_reason
+    host.pods[-1] = service("10Gi")
+    host.tick(50)
+    host.pods.append(pod("dd", containers=[container("d", {"memory": "1Mi"})]))
+    host.tick(15)
+    assert not host.state.shortage.room_reason
+
+
+@pytest.mark.parametrize("grace_s", [1, 2, 10])
+def test_an_evicted_pod_is_killed_when_the_service_cannot_wait_out_its_grace(grace_s):
+    evicted = {"deletionTimestamp": "now", "deletionGracePeriodSeconds": grace_s}
+    pods = [pod("aa", "BE", metadata=evicted), pod("bb", "BE"), service("12Gi")]
+    n = FakeClockNode(
+        pods=pods, configuration=config(evictingConfig={"emergencyGracePeriodSeconds": grace_s})
+    )
+    processes = {uid: {ProcessId(7, 7): Process("main", "job", GIB, 0, False)} for uid in BATCH}
+    batch = dict.fromkeys(BATCH, MemoryUse(4 * GIB, 4 * GIB, 0))
+    for held in (GIB, 4 * GIB):
+        online = {"cc": MemoryUse(held, held, 0)}
+        n.run(1, short=Memory(8 * GIB - held, batch, online=online, processes=processes))
+    assert {uid for uid, clamp in n.state.shortage.clamps.items() if clamp.killed} == {"aa"}

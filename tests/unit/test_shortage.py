@@ -84,7 +84,9 @@ def use(kernel, all_mib, pod_mib):
 def test_the_whole_machine_running_short_counts_too(kernel):
     host = filling(kernel)
     use(kernel, 5000, 4000)
-    meminfo = "MemFree: 102400 kB\nInactive(file): 102400 kB\nSReclaimable: {} kB\n"
+    meminfo = (
+        "MemFree: 102400 kB\nActive(file): 0 kB\nInactive(file): 102400 kB\nSReclaimable: {} kB\n"
+    )
     (host.folder / "meminfo").write_text(meminfo.format(4_000_000))
     assert host.tick() == []
     (host.folder / "meminfo").write_text(meminfo.format(0))
