@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.errors import LabError
-from lab.layout import inside_lab, tools_dir
+from lab.layout import tools_dir
 from lab.tools.catalog import ToolSet
 
 _PROGRAM_FOLDERS = ("usr/sbin", "usr/bin", "sbin", "bin")
@@ -66,8 +66,6 @@ def _fetched(tool_set: ToolSet) -> dict[str, Tool]:
     with (prefix.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (receipt.exists() and receipt.read_text() == wanted):
-            if inside_lab():  # It has no network, and every other lab would wait for the lock.
-                raise LabError(f"{tool_set.name} is not fetched yet: run `python -m lab install`")
             print(f"lab: fetching {tool_set.name} into {prefix}", file=sys.stderr, flush=True)
             shutil.rmtree(prefix, ignore_errors=True)
             _fetch(tool_set, prefix)

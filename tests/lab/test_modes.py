@@ -30,7 +30,7 @@ def held_back(cluster, node, agent):
     node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
     agent.start()
     cluster.apply(workloads.disruption_budget("job", 1))
-    pod = node.start(batch_pod("job", workloads.hold_memory(60), millicores=500))
+    pod = node.start(batch_pod("job", workloads.hold_memory(75), millicores=500))  # over 2%
     press(cluster)
     cgroup = node.cgroup(pod)
     cluster.wait_until(lambda: names.EVICTING_TAINT in node.taints(), 30, "the taint")
