@@ -8,15 +8,7 @@ from collections.abc import Collection
 from cgroups import disks, processes, textfile
 from cgroups.knobs import Knob, Trait
 from cgroups.layout import Layout
-from cgroups.model import (
-    IDLE,
-    NO_MEMORY_LIMIT_FROM_BYTES,
-    UNLIMITED,
-    Knob,
-    MemoryUse,
-    Process,
-    ProcessId,
-)
+from cgroups.model import IDLE, NO_MEMORY_LIMIT_FROM_BYTES, UNLIMITED, MemoryUse, Process, ProcessId
 from cgroups.textfile import has_vanished, keyed_number
 
 _IDLE_FILE, _PERIOD_FILE, _PROCS_FILE = "cpu.idle", "cpu.cfs_period_us", "cgroup.procs"

@@ -7,7 +7,8 @@ above its parent's.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cgroups.model import Group, Knob, is_tighter
+from cgroups.knobs import Knob
+from cgroups.model import Group, is_tighter
 
 
 @dataclass(frozen=True, slots=True)

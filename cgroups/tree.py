@@ -10,8 +10,9 @@ from pathlib import PurePosixPath
 from cgroups import disks
 from cgroups import layout as names
 from cgroups.files import CgroupFiles
+from cgroups.knobs import COMMON_KNOBS, DISK_CAPS, Knob
 from cgroups.layout import Layout, subdirectories
-from cgroups.model import COMMON_KNOBS, DISK_CAPS, TIERS_UID, Group, Knob, PodGroups, Tiers
+from cgroups.model import TIERS_UID, Group, PodGroups, Tiers
 from cgroups.watcher import Watcher
 
 # What crun adds beneath a container's own cgroup. Anything else in there was made by

@@ -8,7 +8,8 @@ import itertools
 
 import pytest
 
-from cgroups.model import IDLE, UNLIMITED, Group, Knob, batch_weight, memory_limit_bytes, quota_us
+from cgroups.knobs import Knob
+from cgroups.model import IDLE, UNLIMITED, Group, batch_weight, memory_limit_bytes, quota_us
 from cgroups.ordering import Write, in_safe_order
 from cgroups.textfile import has_vanished
 

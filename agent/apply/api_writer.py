@@ -55,8 +55,13 @@ class ApiWriter:
         self._orders: dict[bool, _Orders] = {}  # By whether they are for an emergency.
         self.thread = threading.Thread(target=self._run, name="api writer", daemon=True)
 
-    def submit(self, goal: NodeGoal, orders: tuple[EvictionOrder, ...], may_evict: bool) -> None:
-        """Without `may_evict`, orders that are still waiting are called off."""
+    def submit(
+        self, goal: NodeGoal | None, orders: tuple[EvictionOrder, ...], may_evict: bool
+    ) -> None:
+        if goal is None:
+            with self._changed:
+                self._orders = self._orders if may_evict else {}
+            return
         now, is_behind = time.monotonic(), bool(node_diff.patches(goal))
         with self._changed:
             self._behind_since = (self._behind_since or now) if is_behind else None
@@ -70,11 +75,6 @@ class ApiWriter:
             self._goal = goal if self._orders or is_behind else None
             if self._goal:
                 self._changed.notify_all()
-
-    def call_off(self) -> None:
-        """Drops the evictions that are still waiting."""
-        with self._changed:
-            self._orders.clear()
 
     def _run(self) -> None:
         for name, is_emergency in (("evictor", False), ("emergency evictor", True)):

@@ -1,55 +1,47 @@
-"""One of each applier. The agent has a set that writes and, in a dry run, a set that does not."""
+"""The one way into this package: carries out a plan, or with a dry run's audit only logs it."""
 
 from collections.abc import Callable
+from typing import Protocol
 
-from agent.apply.allowance import Allowance
 from agent.apply.announcer import Announcer
-from agent.apply.api_writer import ApiWriter
 from agent.apply.audit import Audit
 from agent.apply.cgroup_writer import CgroupWriter
-from agent.apply.evictor import Evictor
 from agent.apply.network import NetworkWriter
 from agent.apply.reclaimer import Reclaimer
-from agent.apply.throttle_log import ThrottleLog
-from agent.model.node import NodeView
-from agent.model.plan import Notice, Plan
-from agent.model.snapshot import Snapshot
-from agent.observe.observer import Observer
-from agent.serve.metrics import Metrics
+from agent.model.observation import Observation
+from agent.model.plan import EvictionOrder, NodeGoal, Notice, Plan
 from agent.store.ledger import Ledger
-from kube.client import Api
-from kube.events import EventRecorder
-from kube.objects import Node
-from kube.watch import Watch
+
+
+class ApiWrites(Protocol):
+    def submit(
+        self, goal: NodeGoal | None, orders: tuple[EvictionOrder, ...], may_evict: bool
+    ) -> None:
+        """Without a goal nothing new is written. Without `may_evict`, waiting orders are dropped."""
 
 
 class Appliers:
     def __init__(
-        self,
-        api: Api,
-        nodes: Watch[Node, NodeView],
-        events: EventRecorder,
-        observer: Observer,
-        metrics: Metrics,
-        wake: Callable[[], None],
-        evictions_per_minute: int,
-        *,
-        ledger: Ledger,
-        dry_run: bool,
+        self, audit: Audit, ledger: Ledger, api: ApiWrites, wake: Callable[[], None]
     ) -> None:
-        audit = Audit(metrics, dry_run)
-        self._observer = observer
+        self._api = api
+        self._cgroups = CgroupWriter(ledger, audit)
         self._reclaimer = Reclaimer(audit)
-        self.cgroups = CgroupWriter(ledger, audit)
-        self.network = NetworkWriter(ledger, audit, metrics, wake, observer.pids_of)
-        evictor = Evictor(api, audit, events, Allowance(evictions_per_minute))
-        self.api = ApiWriter(api, audit, evictor, nodes)
-        self.announcer = Announcer(None if dry_run else events)
-        self.throttle_log = ThrottleLog(dry_run)
+        self.audit = audit
+        self.announcer = Announcer(audit)
+        self.network = NetworkWriter(ledger, audit, wake)
 
-    def apply_locally(self, snapshot: Snapshot, plan: Plan) -> list[Notice]:
-        notices = []
-        if tree := self._observer.tree:
-            notices = self.cgroups.apply(tree, snapshot, plan, self._observer.directories)
-            self._reclaimer.apply(tree.files, snapshot, plan.reclaims)
-        return notices + self.network.apply(snapshot, plan)
+    def apply(self, seen: Observation, plan: Plan, writes_node: bool) -> list[Notice]:
+        """Returns the plan's notices, and those of what could not be done."""
+        self._api.submit(plan.node if writes_node else None, plan.evictions, plan.may_evict)
+        notices = list(plan.notices)
+        if seen.tree:
+            notices += self._cgroups.apply(seen.tree, seen.snapshot, plan, seen.directories)
+            self._reclaimer.apply(seen.tree.files, seen.snapshot, plan.reclaims)
+        self.announcer.follow_budget(plan.budget)
+        return notices + self.network.apply(seen, plan)
+
+    def finish(self) -> None:
+        """Ends the work in the background, so that nothing lands after the last tick."""
+        self.network.shaper.stop()
+        self._cgroups.finish_slow_writes()

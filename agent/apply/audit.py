@@ -1,69 +1,65 @@
-"""Every change passes through here, for the dry run, the audit log and the write metrics."""
+"""Every write passes through here. It holds back those of a dry run, and tells its listeners."""
 
 import logging
 import threading
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from agent.serve.metrics import Metrics
+from agent.model.decision import Action, Decision, Importance, Result
 
 log = logging.getLogger(__name__)
 
-Target = Literal["cgroup", "node", "eviction", "network"]
+Listener = Callable[[Decision], None]  # Called from any thread.
 
 _REMEMBERED_DRY_RUNS = 4096
+_LOG_LEVELS = {Importance.WARNING: logging.WARNING, Importance.ERROR: logging.ERROR}
 
 
 class Audit:
-    def __init__(
-        self, metrics: Metrics, dry_run: bool, on_change: Callable[[str], None] = lambda _: None
-    ) -> None:
-        self._on_change = on_change
+    def __init__(self, listeners: Sequence[Listener], dry_run: bool = False) -> None:
+        self._listeners = listeners
         self.dry_run = dry_run
-        self._writes = metrics.writes
         self._lock = threading.Lock()
-        self._last_dry_run: dict[str, str] = {}
+        self._last_dry_run: dict[tuple[object, ...], str] = {}
 
-    def change(
-        self,
-        target: Target,
-        subject: str,
-        what: str,
-        why: str,
-        write: Callable[[], object],
-        routine: bool = False,
-    ) -> bool:
-        """Calls `write` and lets its errors through. Returns False in a dry run.
-
-        A routine change is logged only at debug level; its caller logs a summary.
-        """
+    def change(self, decision: Decision, write: Callable[[], object]) -> bool:
+        """Calls `write` and lets its errors through. Returns False in a dry run."""
         if self.dry_run:
-            self._log_dry_run(target, subject, "adjust" if routine else what, why)
+            if self._is_news(rehearsed := replace(decision, result=Result.DRY_RUN)):
+                self.tell(rehearsed)
             return False
         try:
             write()
         except Exception:
-            self.count(target, "failed")
+            self.tell(replace(decision, result=Result.FAILED, event=None))
             raise
-        self.record(target, f"{subject}: {what}", why, routine)
+        self.tell(decision)
         return True
 
-    def record(self, target: Target, what: str, why: str, routine: bool = False) -> None:
-        """For a change that has been made."""
-        self.count(target, "done")
-        self._on_change(what)
-        log.log(logging.DEBUG if routine else logging.INFO, "%s, because %s", what, why)
+    def tell(self, decision: Decision) -> None:
+        """For a decision that takes no write. A dry run sends no events."""
+        if self.dry_run:
+            decision = replace(decision, event=None)
+        for listener in self._listeners:
+            listener(decision)
 
-    def count(self, target: Target, result: str) -> None:
-        self._writes.labels(target, result).inc()
+    def say(self, action: Action, message: str) -> None:
+        self.tell(Decision(action, None, {"message": message}))
 
-    def _log_dry_run(self, target: Target, subject: str, what: str, why: str) -> None:
-        # Nothing changes, so the same decision comes back on every tick.
+    def _is_news(self, decision: Decision) -> bool:
+        """Nothing changes in a dry run, so the same decision comes back on every tick."""
+        key = decision.subject, decision.part
         with self._lock:
-            if self._last_dry_run.get(subject) == what:
-                return
+            if self._last_dry_run.get(key) == decision.what:
+                return False
             if len(self._last_dry_run) >= _REMEMBERED_DRY_RUNS:
                 del self._last_dry_run[next(iter(self._last_dry_run))]
-            self._last_dry_run[subject] = what
-        self.count(target, "dry_run")
-        log.info("dry run: %s: %s, because %s", subject, what, why)
+            self._last_dry_run[key] = decision.what
+        return True
+
+
+def write_to_log(decision: Decision) -> None:
+    level = _LOG_LEVELS.get(decision.action.importance, logging.INFO)
+    level = level if decision.is_shown else logging.DEBUG
+    if decision.result in (Result.DONE, Result.DRY_RUN) and log.isEnabledFor(level):
+        log.log(level, "%s%s", decision.what, decision.reason and f", because {decision.reason}")

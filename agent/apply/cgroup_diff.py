@@ -1,9 +1,9 @@
 """The writes that give one pod its planned settings, and their ledger entries."""
 
+from agent.model.entry import Entry, PodEntries
 from agent.model.plan import PodPlan, Setting
-from agent.store.ledger import Entry, PodEntries
-from cgroups.knobs import Trait
-from cgroups.model import DISK_CAPS, IDLE, UNLIMITED, Group, Knob, PodGroups, is_tighter
+from cgroups.knobs import DISK_CAPS, Knob, Trait
+from cgroups.model import IDLE, UNLIMITED, Group, PodGroups, is_tighter
 from cgroups.ordering import Write, in_safe_order
 
 _UNDO = "Pumice no longer manages it"

@@ -5,15 +5,19 @@ import logging
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 
 from agent.apply.audit import Audit
 from agent.apply.cgroup_diff import reconcile
 from agent.apply.process_writer import ProcessWriter
+from agent.model.decision import Action, Decision
+from agent.model.entry import PodEntries
 from agent.model.plan import Notice, Plan, PodPlan
 from agent.model.snapshot import Snapshot
-from agent.store.ledger import Ledger, PodEntries
+from agent.store.ledger import Ledger
 from cgroups.files import CgroupFiles
-from cgroups.model import IDLE, TIERS_UID, UNLIMITED, Knob, PodGroups
+from cgroups.knobs import Knob, Trait
+from cgroups.model import IDLE, TIERS_UID, UNLIMITED, PodGroups
 from cgroups.ordering import Write
 from cgroups.textfile import has_vanished
 from cgroups.tree import Tree
@@ -136,16 +140,14 @@ class CgroupWriter:
     ) -> list[Notice]:
         directory = f"{groups.directory}/{write.group.cgroup}"
 
-        def change() -> bool:
-            return self._audit.change(
-                "cgroup",
-                f"{reference}, {files.file_name(write.knob)} of {_group_name(write)}",
-                f"{_shown(write.knob, write.old_value)} -> {_shown(write.knob, write.value)}",
-                write.reason,
-                lambda: files.write(directory, write.knob, write.value, write.group.disk),
-                write.is_routine,
-            )
-
+        decision = Decision(
+            Action.ADJUST if write.is_routine else Action.SET,
+            reference,
+            {"old": _shown(write.knob, write.old_value), "new": _shown(write.knob, write.value)},
+            write.reason,
+            f", {files.file_name(write.knob)} of {_group_name(write)}",
+        )
+        put = partial(files.write, directory, write.knob, write.value, write.group.disk)
         try:
             if running := attempts.running:
                 attempts.running, attempts.was_done = None, False
@@ -153,9 +155,9 @@ class CgroupWriter:
             elif now < attempts.retry_at:
                 return []
             elif _needs_reclaim(files, directory, write):
-                attempts.running = self._slow_writer.submit(change)
+                attempts.running = self._slow_writer.submit(self._audit.change, decision, put)
             else:
-                change()
+                self._audit.change(decision, put)
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and has_vanished(error):
                 return []
@@ -189,8 +191,7 @@ def _group_name(write: Write) -> str:
     return f"container {group.container_id[:12]}" + (" (inner)" if group.depth > 1 else "")
 
 
-def _shown(knob: Knob, value: int) -> str:
+def _shown(knob: Knob, value: int) -> int | str:
     if knob is Knob.WEIGHT and value == IDLE:
         return "idle"
-    is_number = knob in (Knob.CPU_LEVEL, Knob.MEMORY_LEVEL, Knob.OOM_SCORE)
-    return "unlimited" if value == UNLIMITED and not is_number else str(value)
+    return "unlimited" if value == UNLIMITED and Trait.SIGNED not in knob.traits else value

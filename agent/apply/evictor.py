@@ -1,21 +1,19 @@
 """Evicts pods through the Eviction API, which enforces disruption budgets."""
 
-import logging
 import math
 import re
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from typing import NamedTuple
 
 from agent.apply.allowance import Allowance
 from agent.apply.audit import Audit
+from agent.model.decision import Action, Decision, Event, Result
 from agent.model.plan import EvictionOrder, Victim
 from kube.client import Api, ApiError
-from kube.events import EventRecorder
-
-log = logging.getLogger(__name__)
 
 # For this long an evicted pod may still look alive in the watch.
 _WATCH_LAG_S = 120
@@ -42,12 +40,11 @@ class _Request(NamedTuple):
 class Evictor:
     """One thread may carry out ordinary orders while another carries out emergency ones."""
 
-    def __init__(self, api: Api, audit: Audit, events: EventRecorder, allowance: Allowance) -> None:
+    def __init__(self, api: Api, audit: Audit, allowance: Allowance) -> None:
         self._allowance = allowance
         self._limited_at = -math.inf
         self._api = api
         self._audit = audit
-        self._events = events
         self._lock = threading.Lock()
         self._evicted: dict[str, tuple[float, int]] = {}  # When, and with what grace.
         self._refusals: dict[str, _Refusal] = {}
@@ -69,7 +66,7 @@ class Evictor:
             if self._is_evicted(victim):
                 continue
             if not (order.is_emergency or self._allowance.has_room()):
-                self._report_limit()
+                self._defer(victim, order)
                 return
             if (self._evict_urgently if order.is_emergency else self._evict)(victim, order):
                 granted.add(victim)
@@ -98,12 +95,14 @@ class Evictor:
         threading.Thread(target=send, name="eviction", daemon=True).start()
         return is_granted
 
-    def _report_limit(self) -> None:
-        self._audit.count("eviction", "deferred")
+    def _defer(self, victim: Victim, order: EvictionOrder) -> None:
+        self._audit.tell(replace(_decision(victim, order), result=Result.DEFERRED, event=None))
         earlier_at, self._limited_at = self._limited_at, time.monotonic()
         if self._limited_at - earlier_at > _WATCH_LAG_S:
-            limit = self._allowance.per_minute
-            log.warning("further evictions wait, because --max-evictions-per-minute is %d", limit)
+            why = f"--max-evictions-per-minute is {self._allowance.per_minute}"
+            self._audit.tell(
+                Decision(Action.WARN, None, {"message": "further evictions wait"}, why)
+            )
 
     def _is_evicted(self, victim: Victim) -> bool:
         """Evicting a pod again shortens its grace period."""
@@ -122,11 +121,10 @@ class Evictor:
             },
         }
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
-        what = f"evict with {victim.grace_period_s} s of grace"
         sent_at = time.monotonic()
         try:
             evicted = self._audit.change(
-                "eviction", str(pod), what, order.reason, lambda: self._api.create(path, eviction)
+                _decision(victim, order), lambda: self._api.create(path, eviction)
             )
         except ApiError as error:
             if _is_gone(error):
@@ -137,15 +135,21 @@ class Evictor:
             if _is_server_trouble(error):
                 raise
             if is_first:
-                log.warning("%s: the eviction was refused: %s", pod, error)
+                refusal = {"message": f"the eviction was refused: {error}"}
+                self._audit.tell(Decision(Action.WARN, pod, refusal))
             return False
         if evicted:
             if not order.is_emergency:
                 self._allowance.take()
             with self._lock:
                 self._evicted[pod.uid] = time.monotonic(), victim.grace_period_s
-            self._events.record(pod, "Evicted", order.message, warning=True)
         return True
+
+
+def _decision(victim: Victim, order: EvictionOrder) -> Decision:
+    figures = {"grace_s": victim.grace_period_s, "frees": victim.frees, "needed": order.needed or 0}
+    event = Event(victim.reference, "Evicted", order.message)
+    return Decision(Action.EVICT, victim.reference, figures, order.reason, event=event)
 
 
 def _is_gone(error: ApiError) -> bool:

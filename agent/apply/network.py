@@ -4,51 +4,39 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agent.apply.audit import Audit
+from agent.model.decision import Action, Decision
+from agent.model.names import SKIPPED, UNAVAILABLE
+from agent.model.observation import Observation
 from agent.model.plan import Notice, Plan
-from agent.model.snapshot import Snapshot
-from agent.model.workload import Workload
-from agent.policy.network import SKIPPED, UNAVAILABLE
-from agent.serve.metrics import Metrics
 from agent.store.ledger import Ledger
-from netqos.model import Shaping
+from cgroups import processes
+from kube.objects import Reference
+from netqos.model import Change, Shaping
 from netqos.shaper import Shaper
 
 
 class NetworkWriter:
-    def __init__(
-        self,
-        ledger: Ledger,
-        audit: Audit,
-        metrics: Metrics,
-        on_change: Callable[[], None],
-        pids_of: Callable[[Workload], tuple[int, ...]] = lambda _: (),
-    ) -> None:
-        self._pids_of = pids_of
+    def __init__(self, ledger: Ledger, audit: Audit, on_change: Callable[[], None]) -> None:
         self._audit = audit
-        self._metrics = metrics
-        self.shaper = Shaper(
-            ledger, lambda what, why: audit.record("network", what, why), on_change
-        )
+        self.shaper = Shaper(ledger, self._change, on_change)
         self._wants_shaping = False
 
     @property
     def has_changes(self) -> bool:
         return not self._audit.dry_run and (self._wants_shaping or not self.shaper.status().settled)
 
-    def apply(self, snapshot: Snapshot, plan: Plan) -> list[Notice]:
+    def apply(self, seen: Observation, plan: Plan) -> list[Notice]:
         if self._audit.dry_run:
             self._rehearse(plan.shaping)
             return []
         self._wants_shaping = plan.shaping is not None
-        self.shaper.want(plan.shaping and self._with_processes(plan.shaping, snapshot))
-        status = self.shaper.status()
+        self.shaper.want(plan.shaping and _with_processes(plan.shaping, seen))
+        status, snapshot = self.shaper.status(), seen.snapshot
         notices = [
             Notice(pod.reference, SKIPPED, f"Network QoS is skipped: {status.skipped[pod.uid]}")
-            for pod in snapshot.pods
+            for pod in (snapshot.pods if status.skipped else ())
             if pod.uid in status.skipped and snapshot.is_live(pod)
         ]
-        skipped = len(notices) + sum(notice.reason == SKIPPED for notice in plan.notices)
-        self._metrics.observe_network(status, skipped)
         if status.problem:
             message = f"BE traffic is not shaped: {status.problem}"
             notices.append(Notice(snapshot.node.reference, UNAVAILABLE, message))
@@ -57,23 +45,36 @@ class NetworkWriter:
             notices.append(Notice(snapshot.node.reference, "LedgerNotSaved", message))
         return notices
 
-    def _with_processes(self, shaping: Shaping, snapshot: Snapshot) -> Shaping:
-        """A pod can send seconds before its status has an address. Its processes lead to it."""
-        unaddressed = {target.uid for target in shaping.targets if not target.addresses}
-        if not unaddressed:
-            return shaping
-        pids = {pod.uid: self._pids_of(pod) for pod in snapshot.pods if pod.uid in unaddressed}
-        targets = (replace(target, pids=pids.get(target.uid, ())) for target in shaping.targets)
-        return replace(shaping, targets=tuple(t for t in targets if t.addresses or t.pids))
+    def _change(self, change: Change, write: Callable[[], None]) -> None:
+        action = Action.MOVE_CAP if change.is_routine else Action.SHAPE
+        figures = {**change.figures, "what": change.what}
+        self._audit.change(Decision(action, None, figures, change.why), write)
 
     def _rehearse(self, shaping: Shaping | None) -> None:
         if shaping is None:
             return
-        rates = shaping.rates
-        what = f"share a cap of {rates.low_bps // 10**6} to {rates.high_bps // 10**6} Mbit/s"
-        if shaping.per_link_mbps:
-            low, high = rates.low_bps // 10**4, rates.high_bps // 10**4
-            what = f"share a cap of {low} to {high}% of the uplink's speed"
+        scale, unit = (
+            (10**4, "% of the uplink's speed") if shaping.per_link_mbps else (10**6, " Mbit/s")
+        )
+        low, high = shaping.rates.low_bps // scale, shaping.rates.high_bps // scale
+        figures: dict[str, int | str] = {"low": low, "high": high, "unit": unit}
         for target in shaping.targets:
-            subject = f"pod {target.name}, ingress and egress"
-            self._audit.change("network", subject, what, "it is a BE pod", lambda: None)
+            pod, part = Reference("Pod", target.name), ", ingress and egress"
+            decision = Decision(Action.SHARE_CAP, pod, figures, "it is a BE pod", part)
+            self._audit.change(decision, lambda: None)
+
+
+def _with_processes(shaping: Shaping, seen: Observation) -> Shaping:
+    """A pod can send seconds before its status has an address. Its processes lead to it."""
+    unaddressed = {target.uid for target in shaping.targets if not target.addresses}
+    if not unaddressed:
+        return shaping
+    pids = {
+        pod.uid: processes.first_pids(f"{seen.tree.layout.mounts['cpu']}/{directory}")
+        for pod in seen.snapshot.pods
+        if seen.tree
+        and pod.uid in unaddressed
+        and (directory := seen.directories.get(pod.cgroup_uid))
+    }
+    targets = (replace(target, pids=pids.get(target.uid, ())) for target in shaping.targets)
+    return replace(shaping, targets=tuple(t for t in targets if t.addresses or t.pids))

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from agent.model.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, NodeView, is_our_taint
+from agent.model.names import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY
+from agent.model.node import NodeView, is_our_taint
 from agent.model.plan import NodeGoal, Offer
 
 
@@ -16,6 +17,7 @@ class Patch:
     body: dict[str, Any]
     what: str
     why: str
+    figures: Mapping[str, int]
 
 
 def patches(goal: NodeGoal) -> list[Patch]:
@@ -72,7 +74,7 @@ def _metadata_patch(goal: NodeGoal) -> Patch | None:
         body["spec"] = {"taints": taints}
         changes.insert(0, f"{'add' if goal.tainted else 'remove'} taint {TAINT_KEY}")
         why = goal.taint_reason
-    return Patch("", body, "; ".join(changes), why) if changes else None
+    return Patch("", body, "; ".join(changes), why, {"tainted": goal.tainted}) if changes else None
 
 
 def _status_patch(node: NodeView, changed: Mapping[str, Offer]) -> Patch | None:
@@ -88,4 +90,5 @@ def _status_patch(node: NodeView, changed: Mapping[str, Offer]) -> Patch | None:
             for name in changed
         ),
         "; ".join(dict.fromkeys(offer.reason for offer in changed.values())),
+        {name: offer.value or 0 for name, offer in changed.items()},
     )

@@ -5,6 +5,7 @@ from functools import partial
 
 from agent.apply import node_diff
 from agent.apply.audit import Audit
+from agent.model.decision import Action, Decision
 from agent.model.plan import NodeGoal
 from kube.client import Api, ApiError
 from kube.objects import Node
@@ -28,8 +29,11 @@ def write_node(api: Api, audit: Audit, goal: NodeGoal, decode: Callable[[bytes],
 
     try:
         for patch in node_diff.patches(goal):
-            subject = f"{node}{patch.subresource.replace('/', ' ')}"
-            audit.change("node", subject, patch.what, patch.why, partial(send, patch))
+            action, part = (Action.OFFER, " status") if patch.subresource else (Action.MARK, "")
+            decision = Decision(
+                action, node, {"changes": patch.what, **patch.figures}, patch.why, part
+            )
+            audit.change(decision, partial(send, patch))
     except ApiError as error:
         if error.status != 409 or decode(api.get(path)).metadata.resource_version == version:
             raise

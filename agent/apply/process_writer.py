@@ -6,9 +6,10 @@ from collections.abc import Collection
 
 from agent.apply.audit import Audit
 from agent.model import wording
+from agent.model.decision import Action, Decision
+from agent.model.names import MEMORY
 from agent.model.plan import Notice, Plan
 from agent.model.snapshot import Snapshot
-from agent.policy.options import MEMORY
 from agent.store.ledger import Ledger
 from cgroups import processes
 from cgroups.files import CgroupFiles
@@ -93,8 +94,8 @@ class ProcessWriter:
                     processes.send(target, number)
 
         if targets:
-            what = f"{_VERBS[number]} {len(targets)} process(es)"
-            self._audit.change("cgroup", str(pod), what, why, send)
+            figures: dict[str, int | str] = {"verb": _VERBS[number], "processes": len(targets)}
+            self._audit.change(Decision(Action.SIGNAL, pod, figures, why), send)
 
 
 def _refusal(pod: Reference, error: OSError) -> Notice:

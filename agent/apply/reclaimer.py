@@ -5,10 +5,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from agent.apply.audit import Audit
-from agent.model import wording
+from agent.model.decision import Action, Decision
 from agent.model.plan import Reclaim
 from agent.model.snapshot import Snapshot
-from agent.policy.options import MEMORY
 from cgroups.files import CgroupFiles
 from kube.objects import Reference
 
@@ -42,10 +41,9 @@ class Reclaimer:
 
     def _run(self, files: CgroupFiles, steps: list[tuple[Reference, str, int]]) -> None:
         for pod, directory, amount_bytes in steps:
-            what = f"reclaim {wording.amount(MEMORY, amount_bytes)}"
             why = "memory is short, and BE pods give up their page cache first"
+            decision = Decision(Action.RECLAIM, pod, {"mebibytes": amount_bytes // 2**20}, why)
             try:
-                write = partial(files.reclaim, directory, amount_bytes)
-                self._audit.change("cgroup", str(pod), what, why, write)
+                self._audit.change(decision, partial(files.reclaim, directory, amount_bytes))
             except OSError as error:
                 log.debug("%s: reclaiming failed: %s", pod, error)

@@ -2,20 +2,37 @@
 
 import gc
 import logging
+import random
 import signal
+import threading
 import time
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from typing import Any
 
+from agent.apply.allowance import Allowance
+from agent.apply.api_writer import ApiWriter
+from agent.apply.audit import Audit, write_to_log
+from agent.apply.evictor import Evictor
 from agent.daemon.alarm import Alarm
-from agent.daemon.settings import Settings, SettingsError, connect
-from agent.daemon.tick import Loop
+from agent.daemon.settings import Settings, SettingsError, connect, state_lock
+from agent.daemon.tick import Tick
+from agent.model.decision import Decision
+from agent.model.names import EVENT_SOURCE
+from agent.observe.cluster import Cluster
+from agent.serve.insight import Insight
 from agent.serve.load import LoadMeter
 from agent.serve.metrics import Metrics
 from agent.serve.server import Server
 from agent.serve.status.decisions import Decisions
 from agent.serve.status.reporter import Reporter
 from agent.store import address
+from agent.store.ledger import Ledger, read_boot_id
 from agent.store.lock import StateLock
+from kube.client import Api
+from kube.events import EventRecorder
+from kube.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +49,9 @@ class Daemon:
         self._alarm = Alarm()
         self._load = LoadMeter(settings.node_name)
         self._stopping = False
-        self._loop: Loop | None = None
+        self._tick: Tick | None = None
+        self._insight: Insight | None = None
+        self._threads: list[threading.Thread] = []
         self._ticked_at = time.monotonic()
 
     def run(self) -> None:
@@ -41,61 +60,87 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
         api = connect(settings.kubeconfig)
-        mode = ", as a dry run" if settings.dry_run else ""
+        mode = ", as a dry run" if settings.options.dry_run else ""
         log.info("Pumice %s is starting on node %s%s", version("pumice"), settings.node_name, mode)
-        is_owner = self._succeeds_a_live_agent() if settings.dry_run else self._wait_for_lock()
+        may_write = (
+            self._succeeds_a_live_agent() if settings.options.dry_run else self._wait_for_lock()
+        )
         if self._stopping:
             return
+        settings = replace(settings, options=replace(settings.options, may_write=may_write))
         metrics, decisions = Metrics(settings.node_name), Decisions()
-        decisions.listen()
-        loop = Loop(
-            settings, api, settings.state_dir if is_owner else None, metrics, self._alarm.ring
-        )
-        status = Reporter(loop, decisions).answer
+        cluster, tick = self._assemble(settings, api, metrics, decisions)
         try:
             server = Server(
                 settings.http_address,
                 settings.http_port,
                 self.health,
                 metrics.registry,
-                status,
+                Reporter(lambda: self._insight, decisions).answer,
                 lambda: self._load.answer(time.monotonic()),
             )
         except OSError as error:
             where = f"{settings.http_address}:{settings.http_port}"
             raise SettingsError(f"cannot listen on {where}: {error.strerror}") from error
-        if is_owner:
+        if may_write:
             address.leave(settings.state_dir, settings.http_address, settings.http_port)
-        for thread in (*loop.threads, server.thread):
+        server.thread.start()
+        for thread in self._threads:
             thread.start()
-        self._loop, self._ticked_at = loop, time.monotonic()
+        self._tick, self._ticked_at = tick, time.monotonic()
         gc.freeze()  # What the imports made is never garbage, so collections need not walk it.
         try:
-            self._keep_ticking(loop, metrics)
+            self._keep_ticking(cluster, tick, metrics)
         finally:
-            loop.leave(time.monotonic())
+            tick.exit(time.monotonic(), cluster.view())
         log.info("stopped; batch limits stay in force")
 
     def health(self) -> str | None:
         """An API outage is no failure: a restart would only lose the cache."""
         if (idle_s := time.monotonic() - self._ticked_at) > _STUCK_AFTER_S:
             return f"the loop has not finished a tick for {idle_s:.0f} s"
-        if self._loop is None:
+        if self._tick is None:
             return None
-        if not self._loop.shaper.alive():
+        if not self._tick.live.network.shaper.alive():
             return "the network shaper has stopped"
-        dead = [thread.name for thread in self._loop.threads if not thread.is_alive()]
+        dead = [thread.name for thread in self._threads if not thread.is_alive()]
         return f"these threads have stopped: {', '.join(dead)}" if dead else None
 
-    def _keep_ticking(self, loop: Loop, metrics: Metrics) -> None:
+    def _assemble(
+        self, settings: Settings, api: Api, metrics: Metrics, decisions: Decisions
+    ) -> tuple[Cluster, Tick]:
+        name, options = settings.node_name, settings.options
+        cluster = Cluster(api, name, settings.namespace, options.batch_names, self._alarm.ring)
+        events = EventRecorder(api, EVENT_SOURCE, name, random.uniform(0, settings.write_jitter_s))
+        self._threads += [events.thread, *(watch.thread for watch in cluster.watches.values())]
+        for kind, watch in cluster.watches.items():
+            metrics.watch_up.labels(kind).set_function(partial(_is_up, watch))
+
+        def send_event(decision: Decision) -> None:
+            if decision.event:
+                events.record(*decision.event)
+
+        def api_writes(audit: Audit) -> ApiWriter:
+            evictor = Evictor(api, audit, Allowance(options.max_evictions_per_minute))
+            writer = ApiWriter(api, audit, evictor, cluster.nodes)
+            self._threads.append(writer.thread)
+            return writer
+
+        ledger = Ledger(settings.state_dir if options.may_write else None, read_boot_id())
+        listeners = write_to_log, send_event, metrics.count, decisions.keep
+        return cluster, Tick(settings, ledger, api_writes, listeners, self._alarm.ring)
+
+    def _keep_ticking(self, cluster: Cluster, tick: Tick, metrics: Metrics) -> None:
         due_at, failure = time.monotonic(), None
         while not self._stopping:
             started_at = time.monotonic()
             if started_at >= due_at:
                 due_at = max(due_at + _TICK_S, started_at + _TICK_S / 2)
             try:
-                loop.tick(started_at)
-                self._load.observe(loop.insight)
+                if (view := cluster.view()) and (insight := tick.run(started_at, view)):
+                    self._insight = insight
+                    metrics.observe(insight)
+                    self._load.observe(insight)
             except Exception as error:
                 # Limits stay in force meanwhile, and the health check fails if it goes on.
                 if repr(error) != failure:
@@ -104,28 +149,18 @@ class Daemon:
             else:
                 self._ticked_at, failure = time.monotonic(), None
             metrics.tick_seconds.observe(time.monotonic() - started_at)
-            self._sleep(loop, due_at)
+            tick.observer.wait(due_at, tick.state, self._alarm.wait)
             if (early_s := started_at + _MIN_TICK_GAP_S - time.monotonic()) > 0:
                 time.sleep(early_s)
-
-    def _sleep(self, loop: Loop, due_at: float) -> None:
-        """Until the next tick is due, or something calls for one."""
-        watcher, memory = loop.observer.watcher, loop.memory_watch
-        while (now := time.monotonic()) < due_at and not memory.calls_for_tick(now):
-            if (
-                self._alarm.wait(min(due_at, memory.due_at) - now, watcher.fileno())
-                or watcher.poll()
-            ):
-                return
 
     def _succeeds_a_live_agent(self) -> bool:
         """If so, it lets go of what that one held. Beside a running agent it touches nothing."""
         state_dir = self._settings.state_dir
-        return StateLock.exists(state_dir) and StateLock(state_dir).try_acquire()
+        return StateLock.exists(state_dir) and state_lock(state_dir).try_acquire()
 
     def _wait_for_lock(self) -> bool:
         state_dir = self._settings.state_dir
-        lock = StateLock(state_dir)
+        lock = state_lock(state_dir)
         if not lock.try_acquire():
             log.info("another agent holds %s; waiting for it to stop", state_dir)
             while not (self._stopping or lock.try_acquire()):
@@ -135,3 +170,7 @@ class Daemon:
     def _stop(self, *_: object) -> None:
         self._stopping = True
         self._alarm.ring()
+
+
+def _is_up(watch: Watch[Any, Any]) -> bool:
+    return watch.items() is not None and not watch.failure

@@ -1,63 +1,22 @@
 """What the agent learns from its command line and environment."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING
 
 from click import ClickException
 
+from agent.observe.host import Host
 from agent.policy.options import Options
-from cgroups.layout import Driver, Hints
-from cgroups.model import Version
+from agent.store.lock import StateLock
 
 if TYPE_CHECKING:
     from kube.client import Api
 
-_VERSIONS: dict[str, Version] = {"v1": 1, "1": 1, "v2": 2, "2": 2}
-_DRIVERS: dict[str, Driver] = {driver: driver for driver in get_args(Driver)}
-
 
 class SettingsError(ClickException):
     """A command cannot start as it was told to. click prints the message and exits with 1."""
-
-
-@dataclass(frozen=True)
-class Host:
-    """Where the host's files are."""
-
-    cgroup_base: str
-    cgroup_hints: Hints
-    stat_path: str
-    meminfo_path: str
-    cpu_manager_state_path: str
-
-    @classmethod
-    def from_environment(cls, environ: Mapping[str, str], cgroup_root: str = "") -> Self:
-        def path(variable: str, native: str) -> str:
-            chosen = environ.get(variable) or f"/host{native}"
-            if chosen.startswith("/host/") and not os.path.exists(chosen):
-                return chosen.removeprefix("/host")
-            return chosen
-
-        driver = environ.get("CGROUP_DRIVER", "").strip().lower()
-        cgroup_version = environ.get("VOLCANO_TEST_CGROUP_VERSION", "").strip().lower()
-        if driver and driver not in _DRIVERS:
-            raise SettingsError(f"CGROUP_DRIVER is {driver!r}; it must be systemd or cgroupfs")
-        if cgroup_version and cgroup_version not in _VERSIONS:
-            raise SettingsError(
-                f"VOLCANO_TEST_CGROUP_VERSION is {cgroup_version!r}; it must be v1 or v2"
-            )
-        kubelet_root = environ.get("KUBELET_ROOT_DIR") or "/var/lib/kubelet"
-        return cls(
-            cgroup_base=f"{path('SYS_FS_PATH', '/sys/fs')}/cgroup",
-            cgroup_hints=Hints(cgroup_root, _DRIVERS.get(driver), _VERSIONS.get(cgroup_version)),
-            stat_path=path("PROC_STAT_PATH", "/proc/stat"),
-            meminfo_path=path("MEM_INFO_PATH_ENV", "/proc/meminfo"),
-            cpu_manager_state_path=f"{kubelet_root}/cpu_manager_state",
-        )
 
 
 @dataclass(frozen=True)
@@ -70,11 +29,16 @@ class Settings:
     http_address: str
     http_port: int
     include_system_usage: bool
-    dry_run: bool
-    max_evictions_per_minute: int
     write_jitter_s: float
     host: Host
     options: Options
+
+
+def state_lock(state_dir: Path) -> StateLock:
+    try:
+        return StateLock(state_dir)
+    except OSError as error:
+        raise SettingsError(f"cannot use --state-dir {state_dir}: {error.strerror}") from error
 
 
 def connect(kubeconfig: str | None) -> "Api":

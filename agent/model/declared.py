@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from agent.policy.options import CPU, MEMORY
+from agent.model.names import CPU, MEMORY
 from kube.objects import Container, Pod
 from kube.quantity import is_fractional
 from kube.requests import declared, is_sidecar, peak_total

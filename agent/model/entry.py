@@ -2,7 +2,8 @@
 
 import msgspec
 
-from cgroups.model import Knob, is_tighter
+from cgroups.knobs import Knob
+from cgroups.model import is_tighter
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from agent.policy.options import MEMORY
-from agent.model.names import MEMORY_RATIOS_ANNOTATION
+from agent.model.names import MEMORY, MEMORY_RATIOS_ANNOTATION
 from kube.objects import Container, Pod
 from kube.requests import declared, effective_request, is_sidecar
 

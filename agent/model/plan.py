@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agent.model.node import NodeView, Stored
-from cgroups.model import Knob, ProcessId
+from cgroups.knobs import Knob
+from cgroups.model import ProcessId
 from kube.objects import Reference
 from netqos.model import Shaping
 

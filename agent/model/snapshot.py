@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from agent.model.entry import PodEntries
 from agent.model.memo import remember_last
+from agent.model.names import CPU
 from agent.model.node import NodeView
 from agent.model.workload import Workload
-from agent.policy.options import CPU
 from cgroups.model import MemoryUse, PodGroups, Process, ProcessId, Tiers, Version
 
 # Millicores for "cpu" and bytes for "memory".

@@ -1,6 +1,6 @@
 """Amounts as they appear in reasons."""
 
-from agent.policy.options import CPU
+from agent.model.names import CPU
 
 
 def amount(resource: str, value: int) -> str:

@@ -5,13 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Self
 
+from agent.model import names
 from agent.model.declared import Declared, declared_limits, quantity_problems
 from agent.model.memory_spec import MemorySpec, memory_spec
-from agent.model.node import TAINT_KEY
-from agent.model.switches import parse_bool
-from agent.policy.options import CPU, DEFAULT_BATCH_NAMES
-from agent.model import names
-from agent.model.names import Level
+from agent.model.names import CPU, DEFAULT_BATCH_NAMES, TAINT_KEY, Level, parse_bool
 from cgroups.model import TIERS_UID
 from kube.objects import Container, Metadata, Owner, Pod, Reference, Toleration
 from kube.requests import declared, effective_request, is_sidecar
@@ -125,7 +122,9 @@ class Workload:
             resizing=_is_resizing(pod),
             host_network=pod.spec.host_network,
             addresses=tuple(entry.ip for entry in pod.status.pod_ips),
-            bandwidth_annotations=tuple(a for a in names.CNI_BANDWIDTH_ANNOTATIONS if a in annotations),
+            bandwidth_annotations=tuple(
+                a for a in names.CNI_BANDWIDTH_ANNOTATIONS if a in annotations
+            ),
             asked_to_clean_up=annotations.get(names.CLEANUP_ANNOTATION) == "true",
             annotation_problems=tuple(_annotation_problems(annotations)),
             quantity_problems=tuple(quantity_problems(pod, batch_names)),
@@ -171,9 +170,13 @@ def _annotation_problems(annotations: Mapping[str, str]) -> Iterator[str]:
             f"{names.LEVEL_ANNOTATION} is {quoted(level)}, not LC, HLS, LS or BE; "
             "the pod is treated as online"
         )
-    if (enable := annotations.get(names.BURST_ANNOTATION)) is not None and parse_bool(enable) is None:
+    if (enable := annotations.get(names.BURST_ANNOTATION)) is not None and parse_bool(
+        enable
+    ) is None:
         yield f"{names.BURST_ANNOTATION} is {quoted(enable)}, not true or false; burst stays off"
-    if (time := annotations.get(names.BURST_TIME_ANNOTATION)) is not None and not _is_positive(time):
+    if (time := annotations.get(names.BURST_TIME_ANNOTATION)) is not None and not _is_positive(
+        time
+    ):
         yield (
             f"{names.BURST_TIME_ANNOTATION} is {quoted(time)}, not a positive number of microseconds; "
             "each container may burst by its whole quota"

@@ -1,22 +1,39 @@
 """The agent's three watches: its Node, that node's pods, and its ConfigMap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from agent.daemon.settings import Settings
+from agent.model.names import CONFIGMAP_NAME
 from agent.model.node import NodeView
 from agent.model.plan import Notice
-from agent.observe.configuration import CONFIGMAP_NAME, read_ahead
+from agent.model.workload import Workload
+from agent.observe.configuration import read_ahead
 from agent.observe.pod_list import describe
 from kube.client import Api
 from kube.objects import ConfigMap, Node, Pod, Reference
 from kube.watch import Watch
 
 
+class ClusterView(NamedTuple):
+    """The API objects that a tick goes by."""
+
+    node: NodeView | None  # None while there is no such Node.
+    pods: tuple[Workload, ...]
+    configmaps: tuple[ConfigMap, ...] = ()
+    is_connected: bool = True  # Whether the ConfigMap is being watched.
+    notices: tuple[Notice, ...] = ()
+
+
 class Cluster:
-    def __init__(self, api: Api, settings: Settings, on_change: Callable[[], None]) -> None:
-        name = settings.node_name
+    def __init__(
+        self,
+        api: Api,
+        name: str,
+        namespace: str,
+        batch_names: Mapping[str, str],
+        on_change: Callable[[], None],
+    ) -> None:
         self.nodes = Watch(
             api,
             "/api/v1/nodes",
@@ -26,11 +43,11 @@ class Cluster:
             on_change,
             needs_all=True,
         )
-        keep = partial(describe, batch_names=settings.options.batch_names)
+        keep = partial(describe, batch_names=batch_names)
         self.pods = Watch(api, "/api/v1/pods", f"spec.nodeName={name}", Pod, keep, on_change)
         self.configmaps: Watch[ConfigMap, ConfigMap] = Watch(
             api,
-            f"/api/v1/namespaces/{settings.namespace}/configmaps",
+            f"/api/v1/namespaces/{namespace}/configmaps",
             f"metadata.name={CONFIGMAP_NAME}",
             ConfigMap,
             read_ahead,
@@ -43,8 +60,15 @@ class Cluster:
             "ConfigMap": self.configmaps,
         }
 
-    def notices(self) -> list[Notice]:
-        """One for each object whose latest version cannot be read."""
+    def view(self) -> ClusterView | None:
+        """None before the first lists: no objects would look like a reason to undo everything."""
+        nodes, pods, configmaps = self.nodes.items(), self.pods.items(), self.configmaps.items()
+        if nodes is None or pods is None or configmaps is None:
+            return None
+        is_connected, node = not self.configmaps.failure, nodes[-1] if nodes else None
+        return ClusterView(node, pods, configmaps, is_connected, tuple(self._unreadable()))
+
+    def _unreadable(self) -> list[Notice]:
         return [
             Notice(
                 Reference(kind, odd.identity.name, odd.identity.namespace, odd.identity.uid),

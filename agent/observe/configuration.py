@@ -1,28 +1,30 @@
 """The configuration in force: the ConfigMap, merged for this node, or the last good one."""
 
-import logging
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from agent.config.document import ConfigError, Document, parse
 from agent.config.sections import Config
+from agent.model.decision import Action
 from agent.model.names import CONFIGMAP_KEY
 from agent.store.last_config import LastConfig
 from kube.objects import ConfigMap
 
-log = logging.getLogger(__name__)
+# The last argument is the reason and the message of an event.
+Announce = Callable[[Action, str, tuple[str, str] | None], None]
 
 _DEFAULTS = '{"globalConfig": {}}'
 
 
 class Configuration:
-    """`announce(reason, message, warning)` is called once for each outcome."""
+    """`announce(action, line, event)` is called once for each outcome."""
 
-    def __init__(self, last_good: LastConfig, announce: Callable[[str, str, bool], None]) -> None:
+    def __init__(self, last_good: LastConfig, announce: Announce) -> None:
         self._last_good = last_good
         self._announce = announce
         self._inputs: tuple[Mapping[str, str] | None, Mapping[str, str]] | None = None
         self._minute = 0
+        self._warned_of = ""
         self._config: Config | None = None
         self.error: str | None = None
 
@@ -46,16 +48,15 @@ class Configuration:
 
         if self.error and (edited or self.error != earlier_error):
             outcome = "keeping the last good one" if self._config else "only observing until then"
-            log.error("the configuration must be corrected; %s: %s", outcome, self.error)
-            self._announce("ConfigApplyFailed", f"Failed to apply config({self.error})", True)
+            line = f"the configuration must be corrected; {outcome}: {self.error}"
+            event = "ConfigApplyFailed", f"Failed to apply config({self.error})"
+            self._announce(Action.REFUSE, line, event)
         elif not self.error and (edited or earlier_error or self._config != earlier_config):
-            log.info("applied the configuration" if data else "no ConfigMap: using the defaults")
-            self._announce("ConfigApplySuccess", "Successfully applied config", False)
+            line = "applied the configuration" if data else "no ConfigMap: using the defaults"
+            self._announce(
+                Action.INFORM, line, ("ConfigApplySuccess", "Successfully applied config")
+            )
         return self._config
-
-    def forget(self) -> None:
-        """For an agent that is being uninstalled: its successor starts afresh."""
-        self._last_good.discard()
 
     def _adopt_configmap(
         self, data: Mapping[str, str] | None, labels: Mapping[str, str]
@@ -74,6 +75,9 @@ class Configuration:
         document = _parsed(text)
         if isinstance(document, str):
             return document
+        for warning in document.warnings if text != self._warned_of else ():
+            self._announce(Action.WARN, f"configuration: {warning}", None)
+        self._warned_of = text
         try:
             self._config = document.for_node(labels, self._minute * 60)
         except ConfigError as error:
@@ -93,11 +97,8 @@ def read_ahead(configmap: ConfigMap) -> ConfigMap:
 @lru_cache(4)
 def _parsed(text: str) -> Document | str:
     try:
-        document = parse(text)
+        return parse(text)
     except ConfigError as error:
         return str(error)
     except Exception as error:  # A text that trips the parser is one more invalid text.
         return f"it cannot be parsed: {error!r}"
-    for warning in document.warnings:
-        log.warning("configuration: %s", warning)
-    return document

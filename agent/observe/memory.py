@@ -3,11 +3,15 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Self
 
+from agent.model.names import MEMORY
+from agent.model.node import NodeView
 from agent.model.snapshot import Memory
 from agent.observe.interest import Interest
 from cgroups import host
-from cgroups.model import Knob, MemoryUse, PodGroups
+from cgroups.knobs import Knob
+from cgroups.model import MemoryUse, PodGroups, Tiers
 from cgroups.tree import Tree
 
 _SLOW_READING_INTERVAL_S = 5
@@ -24,6 +28,17 @@ class MemoryGauge:
     # Page cache that memory.min keeps from being reclaimed, although it is not in use.
     pinned_cache_bytes: int = 0
     pinned_droppable_bytes: int = 0  # The same, of the cache that is in use.
+
+    @classmethod
+    def of(
+        cls, tree: Tree, meminfo_path: str, node: NodeView, tiers: Tiers, pinned: tuple[int, int]
+    ) -> Self:
+        kubepods = (g for g in tiers.cgroups.groups if g.path == tree.layout.kubepods)
+        limit = next((group.values.get(Knob.MEMORY_LIMIT, 0) for group in kubepods), 0)
+        # Huge pages are off allocatable too, and the machine's free memory lacks them already.
+        huge = sum(size for name, size in node.capacity.items() if name.startswith("hugepages-"))
+        allocatable = node.allocatable[MEMORY]
+        return cls(tree, meminfo_path, allocatable, max(0, limit - allocatable - huge), *pinned)
 
     def level(self) -> Memory:
         """What is left until kubelet starts to evict, for the pods' sake or the whole machine's."""
@@ -53,6 +68,8 @@ class MemoryGauge:
         may_lack = unfilled > max(0, memory.obtainable_bytes - interest.reserve_bytes)
         is_scarce = may_lack or memory.available_bytes < interest.pod_memory_below_bytes
         may_clamp = may_lack or memory.available_bytes < interest.processes_below_bytes
+        if not (online or is_scarce):
+            return memory
         return replace(
             memory,
             online=online,

@@ -18,25 +18,23 @@ class MemoryWatch:
         self._seen: tuple[MemoryGauge, Memory] | None = None
         self._reserve_bytes = 0
         self._is_short = False
-        self._tick_at = self.due_at = math.inf
+        self._ticked_at = self._tick_at = self.due_at = math.inf
 
     def rest(self) -> None:
-        self._seen, self._tick_at, self.due_at = None, math.inf, math.inf
+        self._seen, self._ticked_at, self._tick_at, self.due_at = None, math.inf, math.inf, math.inf
 
-    def follow(
-        self,
-        gauge: MemoryGauge | None,
-        snapshot: Snapshot,
-        reserve_bytes: int,
-        state: ShortageState,
-    ) -> None:
-        self._reserve_bytes, self._is_short = reserve_bytes, state.since is not None
-        if self._is_short or state.room.is_following_growth:
-            wait_s = _SHORTEST_WAIT_S if state.is_settling else _ALERT_TICK_S
-            self._tick_at = self.due_at = snapshot.now + wait_s
+    def start(self, gauge: MemoryGauge | None, snapshot: Snapshot, reserve_bytes: int) -> None:
+        self._ticked_at, self._reserve_bytes = snapshot.now, reserve_bytes
         if gauge and snapshot.memory and reserve_bytes:
             self._seen = gauge, snapshot.memory
             self._schedule(snapshot.now, snapshot.memory)
+
+    def heed(self, decided: ShortageState) -> None:
+        self._is_short = decided.since is not None
+        if self._is_short or decided.room.is_following_growth:
+            wait_s = _SHORTEST_WAIT_S if decided.is_settling else _ALERT_TICK_S
+            self._tick_at = self._ticked_at + wait_s
+            self.due_at = min(self.due_at, self._tick_at)
 
     def calls_for_tick(self, now: float) -> bool:
         if now < self.due_at:

@@ -1,205 +1,143 @@
-"""Joins the API's pods with their cgroups into one snapshot."""
+"""The one way into this package: turns the cluster and the machine into an Observation."""
 
-import logging
-import math
-from collections.abc import Mapping
+import random
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from agent.daemon.settings import Host
+from agent.model.decision import Action, Decision, Event
 from agent.model.memo import remember_last
+from agent.model.names import colocation_on
 from agent.model.node import NodeView
+from agent.model.observation import Observation
 from agent.model.plan import Notice
-from agent.model.snapshot import Kernel, Memory, Snapshot
-from agent.model.workload import Workload
-from agent.observe.interest import Interest
-from agent.observe.memory import MemoryGauge, ProtectedUse
-from agent.observe.pods import PodReader
-from agent.observe.stuck import StuckAtHigh
-from agent.observe.usage import UsageMeter
-from agent.policy.options import MEMORY
-from agent.store.ledger import PodEntries
-from cgroups import processes
+from agent.model.workload import Workload, with_placeholders
+from agent.observe.cluster import ClusterView
+from agent.observe.configuration import Configuration
+from agent.observe.host import Host
+from agent.observe.interest import interest_of
+from agent.observe.machine import Machine
+from agent.observe.memory_watch import MemoryWatch
+from agent.observe.stagger import Stagger
+from agent.policy.options import Options
+from agent.policy.situation import Mode, Situation
+from agent.policy.state import State
+from agent.store.last_config import LastConfig
+from agent.store.ledger import Ledger
 from cgroups.files import SETTING_FILES
-from cgroups.layout import LayoutError, discover
-from cgroups.model import COMMON_KNOBS, Knob, Tiers
-from cgroups.tree import Tree
 from cgroups.watcher import Watcher
+from kube.objects import Reference
 
-log = logging.getLogger(__name__)
-
-_REDISCOVER_AFTER_S = 5
 _CONSEQUENCES = {
     "cgroups": "Cannot find the pods' cgroups, so nothing is offered, limited or evicted",
     "pod": "Cannot read a pod's cgroup, so its settings stay as they are",
     "cpu": "Cannot measure cpu use, so no decision is based on it",
     "memory": "Cannot measure memory use, so no decision is based on it",
 }
+_situation_of = remember_last(Situation.of)
 
 
 class Observer:
-    def __init__(self, host: Host, include_system_usage: bool, own_pod: str = "") -> None:
-        """`own_pod` is the namespace/name of the pod that this runs in."""
-        self._host = host
-        self._meter = UsageMeter(host, include_system_usage)
-        self._pods = PodReader(own_pod)
-        self._discovered_at: float | None = None
-        self._kernel = Kernel()
-        self._layout_failure = ""
-        self._protected = ProtectedUse()
-        self._stuck = StuckAtHigh()
-        self._memory: Memory | None = None
-        self._probed_at = -math.inf
-        self.watcher = Watcher(SETTING_FILES)
-        self.tree: Tree | None = None
-        # From the last snapshot: the pod cgroups that exist, what could not be read, and a way
-        # to follow memory until the next one.
-        self.directories: dict[str, str] = {}
-        self.failures: dict[str, str] = {}
-        self.memory_gauge: MemoryGauge | None = None
+    def __init__(
+        self,
+        host: Host,
+        include_system_usage: bool,
+        own_pod: Reference,
+        options: Options,
+        ledger: Ledger,
+        last_config: LastConfig,
+        jitter_s: float,
+    ) -> None:
+        self._own_pod, self._options, self._ledger = own_pod, options, ledger
+        self._watcher = Watcher(SETTING_FILES)
+        self._machine = Machine(host, include_system_usage, own_pod.path, self._watcher)
+        self._memory_watch = MemoryWatch()
+        self._configuration = Configuration(last_config, self._announce)
+        # Agents whose ConfigMap is edited, or whose time windows open, do not all act at once.
+        self._stagger, self._lag_s = Stagger(jitter_s), random.uniform(0, jitter_s)
+        self._node: NodeView | None = None
+        self._event_subject = own_pod
+        self._news: list[Decision] = []
 
-    def snapshot(
+    def observe(
         self,
         now: float,
-        node: NodeView,
-        pods: tuple[Workload, ...],
-        recorded: Mapping[str, PodEntries],
-        interest: Interest,
-    ) -> Snapshot:
-        """`recorded` is what the ledger has, by the UID in each cgroup's name."""
-        self.watcher.poll()
-        self.failures, self.memory_gauge = {}, None
-        tiers = self._read_tiers(now, expect_pods=any(pod.running_ids for pod in pods))
-        located, batch = _locate(pods, self.directories)
-        usage = self._meter.measure(now, self.tree, located, batch, interest)
-        self.failures |= self._meter.failures
-        if self.tree is None or tiers is None:
-            return Snapshot(now, node, pods, usage)
+        view: ClusterView,
+        state: State,
+        is_shaping: bool,
+        mode: Mode | None = None,
+    ) -> tuple[Observation, Situation] | None:
+        """None until the Node has been seen. `mode` overrides the one that the cluster asks for.
 
-        if now - self._probed_at >= _REDISCOVER_AFTER_S:
-            self._probed_at, is_writable = now, self.tree.files.is_writable(tiers.besteffort)
-            if is_writable != self._kernel.is_writable:
-                self._kernel = replace(self._kernel, is_writable=is_writable)
-        self._pods.update(now, self.tree, pods, located, recorded, interest)
-        cgroups = self._pods.cgroups
-        if self._pods.failure:
-            self.failures["pod"] = self._pods.failure
-        if self._kernel.cgroup_version == 2:
-            protected = {uid: located[uid] for uid in interest.pods_with_minimum & located.keys()}
-            self._protected.update(now, self.tree, protected)
-            slowed = (cgroups[p.uid] for p in pods if p.memory.ratios and p.uid in cgroups)
-            self._stuck.update(now, self.tree, slowed, recorded)
-            if usage and usage.droppable_bytes:
-                _, pinned = self._protected.pinned_bytes(cgroups)
-                usage = replace(usage, droppable_bytes=max(0, usage.droppable_bytes - pinned))
-        return Snapshot(
-            now,
-            node,
-            pods,
-            usage,
-            memory=self._read_memory(self.tree, node, tiers, located, batch, interest),
-            working_sets=self._protected.working_sets,
-            cgroups=cgroups,
-            tiers=tiers,
-            kernel=self._kernel,
-            exited_containers=self._pods.containers.exited,
-            stuck_containers=self._stuck.container_ids,
-            misplaced_pods=self._pods.containers.misplaced_pods,
-        )
-
-    def pids_of(self, pod: Workload) -> tuple[int, ...]:
-        """A process of each of the pod's containers, read now."""
-        directory = self.directories.get(pod.cgroup_uid)
-        if self.tree is None or directory is None:
-            return ()
-        return processes.first_pids(f"{self.tree.layout.mounts['cpu']}/{directory}")
-
-    def notices(self, node: NodeView) -> list[Notice]:
-        return [
-            Notice(node.reference, "ReadingFailed", f"{_CONSEQUENCES[source]}: {cause}")
-            for source, cause in self.failures.items()
-        ]
-
-    def _read_memory(
-        self,
-        tree: Tree,
-        node: NodeView,
-        tiers: Tiers,
-        located: Mapping[str, str],
-        batch: Mapping[str, str],
-        interest: Interest,
-    ) -> Memory | None:
-        allocatable, earlier, self._memory = node.allocatable.get(MEMORY), self._memory, None
-        if not (allocatable and interest.pod_memory_below_bytes):
+        While the Node object is deleted, its pods are still protected as it last said.
+        """
+        self._memory_watch.rest()
+        if (node := view.node or self._node) is None:
+            self._watcher.poll()
             return None
-        kubepods = (g for g in tiers.cgroups.groups if g.path == tree.layout.kubepods)
-        limit = next((group.values.get(Knob.MEMORY_LIMIT, 0) for group in kubepods), 0)
-        # Huge pages are off allocatable too, and the machine's free memory lacks them already.
-        huge = sum(size for name, size in node.capacity.items() if name.startswith("hugepages-"))
-        threshold = max(0, limit - allocatable - huge)
-        gauge = MemoryGauge(
-            tree,
-            self._host.meminfo_path,
-            allocatable,
-            threshold,
-            *self._protected.pinned_bytes(self._pods.cgroups),
+        self._node, pods, recorded = node, view.pods, self._ledger.pods()
+        situation = self._situation(now, view, node, mode)
+        if situation.mode is Mode.CLEANING_UP:
+            pods = with_placeholders(pods, recorded.keys())
+        interest = interest_of(node, pods, situation, state)
+        has_changes = is_shaping or not self._ledger.is_empty
+        reading = self._machine.read(now, node, pods, recorded, interest, has_changes)
+        self._memory_watch.start(reading.gauge, reading.snapshot, interest.reserve_bytes)
+        news, self._news = self._news, []
+        observation = Observation(
+            reading.snapshot,
+            reading.tree,
+            reading.directories,
+            has_node=view.node is not None,
+            failures=reading.failures,
+            notices=(*_notices(node, situation, reading.failures), *view.notices),
+            config_error=self._configuration.error,
+            config_news=tuple(news),
         )
-        try:
-            self._memory = gauge.read(located, batch, interest, earlier)
-        except (OSError, ValueError) as error:
-            self.failures[MEMORY] = str(error)
-            return None
-        self.memory_gauge = gauge
-        return self._memory
+        return observation, situation
 
-    def _read_tiers(self, now: float, expect_pods: bool) -> Tiers | None:
-        tiers = None
-        try:
-            if self.tree:
-                tiers, self.directories = self.tree.read_tiers(now)
-            # kubelet may have come back with another driver or root.
-            lost = self.tree is None or (expect_pods and not self.directories)
-            last_at = self._discovered_at
-            if lost and (last_at is None or now - last_at >= _REDISCOVER_AFTER_S):
-                self._discovered_at = now
-                tiers = self._discover(now)
-        except (LayoutError, OSError, ValueError) as error:
-            if self.tree:
-                self.tree.forget_pods_except(())
-            tiers, self.tree, self.directories, self._layout_failure = None, None, {}, str(error)
-        if self.tree is None:
-            self.failures["cgroups"] = self._layout_failure
-        return tiers
+    def wait(self, until: float, state: State, sleep: Callable[[float, int | None], bool]) -> None:
+        """Returns early if a cgroup changes, memory calls for a tick, or `sleep` returns True."""
+        memory = self._memory_watch
+        memory.heed(state.shortage)
+        while (now := time.monotonic()) < until and not memory.calls_for_tick(now):
+            if (
+                sleep(min(until, memory.due_at) - now, self._watcher.fileno())
+                or self._watcher.poll()
+            ):
+                return
 
-    def _discover(self, now: float) -> Tiers:
-        layout = discover(self._host.cgroup_base, self._host.cgroup_hints)
-        if self.tree is None or self.tree.layout != layout:
-            log.info(
-                "pods are under %s (cgroup v%d, %s driver)",
-                f"{layout.mounts['cpu']}/{layout.kubepods}",
-                layout.version,
-                layout.driver,
-            )
-        self.tree = Tree(layout, self.watcher)
-        tiers, self.directories = self.tree.read_tiers(now)
-        files = self.tree.files
-        offered = frozenset(files.settings(layout.kubepods, COMMON_KNOBS)[0])
-        # These files are there or not with the kernel. Others come with a controller or a module.
-        self._pods.common_knobs = COMMON_KNOBS - ({Knob.CPU_LEVEL, Knob.MEMORY_LEVEL} - offered)
-        self._kernel = Kernel(
-            cgroup_version=layout.version,
-            has_burst=Knob.BURST in offered,
-            has_idle=files.has_idle(layout.kubepods),
-            can_reclaim=files.can_reclaim(layout.kubepods),
-            shows_processes=processes.are_visible(),
-            is_writable=self._kernel.is_writable,
+    def _situation(
+        self, now: float, view: ClusterView, node: NodeView, mode: Mode | None
+    ) -> Situation:
+        own = _find(view.pods, self._own_pod)
+        # `kubectl describe` shows only the events that have the pod's UID.
+        unlisted = self._own_pod if self._own_pod.name else node.reference
+        self._event_subject = own.reference if own else unlisted
+        config = None
+        if mode is not Mode.CLEANING_UP:
+            configmap = self._stagger.follow(now, view.configmaps, view.is_connected)
+            config = self._configuration.current(configmap, node.labels, time.time() - self._lag_s)
+        is_leaving = mode is Mode.CLEANING_UP or (own is not None and own.asked_to_clean_up)
+        has_node = view.node is not None
+        found = _situation_of(
+            self._options, config, node.labels, node.annotations, is_leaving, has_node
         )
-        return tiers
+        return replace(found, mode=Mode.EXITING) if mode is Mode.EXITING else found
+
+    def _announce(self, action: Action, line: str, event: tuple[str, str] | None) -> None:
+        told = event and Event(self._event_subject, *event, warning=action is Action.REFUSE)
+        self._news.append(Decision(action, None, {"message": line}, event=told))
 
 
 @remember_last
-def _locate(
-    pods: tuple[Workload, ...], directories: Mapping[str, str]
-) -> tuple[Mapping[str, str], Mapping[str, str]]:
-    """The directories of all pods that have one, and of the BE pods among them, by UID."""
-    located = {p.uid: directories[p.cgroup_uid] for p in pods if p.cgroup_uid in directories}
-    return located, {p.uid: located[p.uid] for p in pods if p.is_batch and p.uid in located}
+def _find(pods: tuple[Workload, ...], wanted: Reference) -> Workload | None:
+    return next((pod for pod in pods if pod.reference.path == wanted.path), None)
+
+
+def _notices(node: NodeView, situation: Situation, failures: Mapping[str, str]) -> list[Notice]:
+    problems = situation.annotation_problems if colocation_on(node.labels) else ()
+    return [Notice(node.reference, "InvalidAnnotation", problem) for problem in problems] + [
+        Notice(node.reference, "ReadingFailed", f"{_CONSEQUENCES[source]}: {cause}")
+        for source, cause in failures.items()
+    ]

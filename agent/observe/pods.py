@@ -1,61 +1,66 @@
 """Reads the cgroups of the pods that have, or had, settings of ours."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
+from agent.model.entry import PodEntries
+from agent.model.names import Level
 from agent.model.workload import Workload
 from agent.observe.containers import ContainerTracker
-from agent.observe.interest import Interest
-from agent.store.ledger import PodEntries
-from cgroups.model import COMMON_KNOBS, DISK_CAPS, Knob, PodGroups
+from cgroups.knobs import COMMON_KNOBS, DISK_CAPS, Knob
+from cgroups.model import PodGroups
 from cgroups.tree import Tree
 
 
+class PodsWanted(NamedTuple):
+    """All that decides which files are read, and so the key under which the reading is kept."""
+
+    tree: Tree
+    pods: tuple[Workload, ...]
+    located: Mapping[str, str]  # Directories by UID.
+    recorded: Mapping[str, PodEntries]
+    online_cgroups: bool
+    disk_caps: bool
+
+
 class PodReader:
-    """While nothing has changed, `cgroups` stays the same object."""
+    """While nothing has changed, it returns the same object."""
 
     def __init__(self, own_pod: str) -> None:
         self._own_pod = own_pod
-        self._inputs: object = None
+        self._wanted: PodsWanted | None = None
+        self._cgroups: Mapping[str, PodGroups] = {}
         self.common_knobs = COMMON_KNOBS
         self.containers = ContainerTracker()
-        self.cgroups: Mapping[str, PodGroups] = {}
         self.failure: str | None = None
 
-    def update(
-        self,
-        now: float,
-        tree: Tree,
-        pods: tuple[Workload, ...],
-        located: Mapping[str, str],
-        recorded: Mapping[str, PodEntries],
-        interest: Interest,
-    ) -> None:
-        inputs = (tree, pods, located, recorded, interest.online_cgroups, interest.disk_caps)
+    def read(self, now: float, wanted: PodsWanted) -> Mapping[str, PodGroups]:
+        tree, located = wanted.tree, wanted.located
         is_at_rest = not (self.failure or self.containers.is_waiting) and tree.is_current(now)
-        earlier, self._inputs = self._inputs, inputs
-        if is_at_rest and inputs == earlier:
-            return
+        earlier, self._wanted = self._wanted, wanted
+        if is_at_rest and wanted == earlier:
+            return self._cgroups
         self.failure = None
-        followed = [pod for pod in pods if _is_followed(tree, pod, recorded, interest)]
+        followed = [pod for pod in wanted.pods if _is_followed(pod, wanted)]
         cgroups, present = {}, {}
         for pod in followed:
             if pod.uid not in located:
                 present[pod.uid] = frozenset[str]()
-                continue
-            knobs = self._knobs_for(pod, recorded.get(pod.cgroup_uid, {}), interest)
-            if groups := self._read(tree, pod, knobs, now):
+            elif groups := self._read(tree, pod, self._knobs_for(pod, wanted), now):
                 cgroups[pod.uid], present[pod.uid] = groups, groups.container_ids
                 if pod.reference.path == self._own_pod:
                     # The kernel lets no container write the root of its own cgroup namespace.
                     cgroups[pod.uid] = replace(groups, groups=groups.groups[:1])
         tree.forget_pods_except({pod.cgroup_uid for pod in followed if pod.uid in located})
         self.containers.update(now, followed, present)
-        self.cgroups = cgroups
+        self._cgroups = cgroups
+        return cgroups
 
-    def _knobs_for(self, pod: Workload, entries: PodEntries, interest: Interest) -> frozenset[Knob]:
+    def _knobs_for(self, pod: Workload, wanted: PodsWanted) -> frozenset[Knob]:
+        entries = wanted.recorded.get(pod.cgroup_uid, {})
         costly = {knob for knobs in entries.values() for knob in knobs} - self.common_knobs
-        if pod.is_batch and interest.disk_caps:
+        if pod.is_batch and wanted.disk_caps:
             costly |= DISK_CAPS
         # kubelet gives BestEffort pods the highest score already.
         if pod.is_batch and pod.qos_class != "BestEffort":
@@ -77,12 +82,12 @@ class PodReader:
         return groups
 
 
-def _is_followed(
-    tree: Tree, pod: Workload, changed_uids: Collection[str], interest: Interest
-) -> bool:
-    if pod.limits or pod.wants_burst or pod.cgroup_uid in changed_uids:
+def _is_followed(pod: Workload, wanted: PodsWanted) -> bool:
+    if pod.limits or pod.wants_burst or pod.cgroup_uid in wanted.recorded:
         return True
-    protectable = tree.layout.version == 2 and (pod.memory.request_bytes or pod.memory.ratios)
-    return interest.online_cgroups and bool(
-        pod.level or protectable or pod.qos_class == "BestEffort"
+    protectable = wanted.tree.layout.version == 2 and (
+        pod.memory.request_bytes or pod.memory.ratios
+    )
+    return wanted.online_cgroups and bool(
+        pod.level is not Level.NONE or protectable or pod.qos_class == "BestEffort"
     )

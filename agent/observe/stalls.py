@@ -12,6 +12,10 @@ class StallMeter:
         self._stalled_us: dict[str, int] = {}
         self._throttled: dict[str, int] = {}
 
+    @property
+    def is_counting(self) -> bool:
+        return bool(self._stalled_us)
+
     def worst_percent(
         self, tree: Tree, pods: Mapping[str, str], elapsed_s: float, from_percent: int
     ) -> float:

@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
-from agent.store.ledger import PodEntries
-from cgroups.model import UNLIMITED, Knob, PodGroups
+from agent.model.entry import PodEntries
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED, PodGroups
 from cgroups.tree import Tree
 
 _READING_INTERVAL_S = 5

@@ -1,16 +1,17 @@
 """Measures CPU and memory use, once a second."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from agent.daemon.settings import Host
-from agent.model.snapshot import Usage
+from agent.model.memo import remember_last
+from agent.model.names import CPU, MEMORY
+from agent.model.snapshot import Amounts, Usage
+from agent.observe.host import Host
 from agent.observe.interest import Interest
 from agent.observe.stalls import StallMeter
-from agent.policy.options import CPU, MEMORY
 from cgroups import host
 from cgroups.tree import Tree
 
@@ -18,7 +19,8 @@ T = TypeVar("T")
 
 _SHORTEST_WINDOW_S = 0.9
 _CPU_MANAGER_INTERVAL_S = 10
-_NODE, _PODS = "node", "kubepods"
+_NODE, _PODS = "/node", "/pods"  # Keys that no directory has.
+_NOTHING: Amounts = {}
 
 
 class UsageMeter:
@@ -28,8 +30,9 @@ class UsageMeter:
         self._counted_at: float | None = None
         self._counters_ns: dict[str, int] = {}
         self._usage: Usage | None = None
-        self._present_pods: frozenset[str] = frozenset()
-        self._known_pods: frozenset[str] = frozenset()
+        self._present_pods: Mapping[str, str] = {}
+        self._known_pods: Mapping[str, str] = {}
+        self._has_each_pod = False
         self._stalls = StallMeter()
         self._exclusive_cores = False
         self._cpu_manager_read_at: float | None = None
@@ -50,23 +53,36 @@ class UsageMeter:
         self.failures = {}
         self._read_cpu_manager(now)
         earlier_ns, earlier_at = self._counters_ns, self._counted_at
-        self._counters_ns = self._read_cpu_counters(tree, batch_pods) if tree else {}
+        terms = _batch_terms(tree.layout.tiers[1], all_pods, batch_pods) if tree else {}
+        counted = {*terms, *(batch_pods.values() if interest.pod_cpu else ())}
+        self._counters_ns = self._read_cpu_counters(tree, counted) if tree else {}
         self._counted_at = now
-        known_pods, self._known_pods = self._known_pods, frozenset(all_pods)
+        known_pods, self._known_pods = self._known_pods, all_pods
+        had_each_pod, self._has_each_pod = self._has_each_pod, interest.pod_cpu
         if earlier_at is None:
             return None
-        # A new cgroup counts from zero. Left out, its use would pass for online use.
-        earlier_ns |= dict.fromkeys(batch_pods.keys() - known_pods, 0)
+        if all_pods is not known_pods:
+            # A new cgroup counts from zero. Left out, its use would pass for someone else's.
+            earlier_ns |= {all_pods[uid]: 0 for uid in all_pods.keys() - known_pods.keys()}
         millicores = {
             key: int((count_ns - earlier_ns[key]) / (now - earlier_at) / 1e6)
             for key, count_ns in self._counters_ns.items()
             # A counter that fell belongs to a cgroup that was made anew.
             if count_ns >= earlier_ns.get(key, count_ns + 1)
         }
+        summed = None
+        if not (had_each_pod and interest.pod_cpu):
+            summed = max(0, sum(sign * millicores.get(key, 0) for key, sign in terms.items()))
         self._usage = (
-            self._usage_of(now, tree, millicores, batch_pods, interest) if tree else Usage(now, {})
+            self._usage_of(now, tree, millicores, summed, batch_pods, interest)
+            if tree
+            else Usage(now, {})
         )
-        if tree and tree.layout.version == 2:
+        if (
+            tree
+            and tree.layout.version == 2
+            and (interest.stall_percent or self._stalls.is_counting)
+        ):
             stall_percent = interest.stall_percent
             online = {u: d for u, d in all_pods.items() if stall_percent and u not in batch_pods}
             worst = self._stalls.worst_percent(tree, online, now - earlier_at, stall_percent)
@@ -78,6 +94,7 @@ class UsageMeter:
         now: float,
         tree: Tree,
         millicores: dict[str, int],
+        summed: int | None,
         batch_pods: Mapping[str, str],
         interest: Interest,
     ) -> Usage:
@@ -91,21 +108,20 @@ class UsageMeter:
         node_key = _NODE if self._include_system else _PODS
         node = _known({CPU: millicores.get(node_key), MEMORY: used})
 
-        # The node's CPU figure still includes part of what a pod used before it vanished.
-        pods = {
-            uid: _known({CPU: amounts.get(CPU)})
-            for uid, amounts in (self._usage.pods if self._usage else {}).items()
-            if uid in self._present_pods and uid not in batch_pods
-        }
         ranked = node.get(MEMORY, 0) >= interest.pod_use_from_bytes or now >= interest.sample_at
+        pods: dict[str, Amounts] = dict.fromkeys(batch_pods, _NOTHING)
         droppable = {}
-        for uid, directory in batch_pods.items():
+        for uid, directory in batch_pods.items() if ranked or summed is None else ():
             use = _unless_gone(partial(tree.files.memory_use, directory)) if ranked else None
             memory = use.working_set_bytes if use else None
-            pods[uid] = _known({CPU: millicores.get(uid), MEMORY: memory})
+            pods[uid] = _known({CPU: millicores.get(directory), MEMORY: memory})
             if use:
                 droppable[uid] = use.droppable_bytes
-        self._present_pods = frozenset(batch_pods)
+        # The node's CPU figure still includes part of what a pod used before it vanished.
+        for uid in self._present_pods.keys() - batch_pods.keys():
+            earlier = self._usage.pods.get(uid, _NOTHING) if self._usage else _NOTHING
+            pods[uid] = _known({CPU: earlier.get(CPU)})
+        self._present_pods = batch_pods
 
         shared = None
         if self._exclusive_cores and {node_key, _PODS, *tree.layout.tiers} <= millicores.keys():
@@ -120,17 +136,18 @@ class UsageMeter:
             has_pod_memory=ranked,
             droppable_bytes=droppable_bytes,
             pod_droppable_bytes=droppable,
+            summed_millicores=summed,
         )
 
-    def _read_cpu_counters(self, tree: Tree, batch_pods: Mapping[str, str]) -> dict[str, int]:
+    def _read_cpu_counters(self, tree: Tree, directories: Iterable[str]) -> dict[str, int]:
         readers = {_PODS: partial(tree.files.cpu_time_ns, tree.layout.kubepods)}
         if self._exclusive_cores:
             readers |= {tier: partial(tree.files.cpu_time_ns, tier) for tier in tree.layout.tiers}
         if self._include_system:
             readers[_NODE] = partial(host.busy_cpu_time_ns, self._paths.stat_path)
         counters = {key: self._try(CPU, read) for key, read in readers.items()}
-        for uid, directory in batch_pods.items():
-            counters[uid] = _unless_gone(partial(tree.files.cpu_time_ns, directory))
+        for directory in directories:
+            counters[directory] = _unless_gone(partial(tree.files.cpu_time_ns, directory))
         return _known(counters)
 
     def _read_cpu_manager(self, now: float) -> None:
@@ -151,6 +168,23 @@ class UsageMeter:
         except (OSError, ValueError) as error:
             self.failures[resource] = str(error)
             return None
+
+
+@remember_last
+def _batch_terms(
+    besteffort: str, all_pods: Mapping[str, str], batch_pods: Mapping[str, str]
+) -> dict[str, int]:
+    """The few cgroups whose use adds up to that of all BE pods, each with its sign.
+
+    Most BE pods are in the BestEffort tier, and few others are.
+    """
+    if not batch_pods:
+        return {}
+    terms = {besteffort: 1}
+    for uid, directory in all_pods.items():
+        if (uid in batch_pods) != directory.startswith(f"{besteffort}/"):
+            terms[directory] = 1 if uid in batch_pods else -1
+    return terms
 
 
 def _unless_gone(read: Callable[[], T]) -> T | None:

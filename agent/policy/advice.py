@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Set
 
 from agent.model.memo import remember_last
-from agent.model.names import Level
+from agent.model.names import Level, colocation_on
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
-from agent.model.switches import colocation_on
 from agent.model.workload import Workload
 from agent.policy.cgroup import priority
 from agent.policy.options import Feature

@@ -1,26 +1,25 @@
 """The plan of an agent at work: runs every policy on one snapshot, and joins what they want."""
 
 from collections.abc import Iterator, Set
-
 from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
 from agent.config.sections import Config
-from agent.model.node import MANAGED_LABEL, Stored
+from agent.model.names import MANAGED_LABEL, colocation_on
+from agent.model.node import Stored
 from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan
 from agent.model.snapshot import Snapshot
-from agent.model.switches import colocation_on
 from agent.policy import advice, network
-from agent.policy.cgroup import planner, kept_limits, throttle
+from agent.policy.cgroup import planner, throttle
+from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.eviction import choice, emergency
 from agent.policy.memory import shortage
 from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer import floor, harvest, oversubscription
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import Feature, Options, active_features
-from agent.policy.cgroup.planner import Planned
+from agent.policy.options import Feature, Options
 from agent.policy.state import State
 
 _EMERGENCY_ORDER_INTERVAL_S = 0.2

@@ -29,8 +29,10 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
         is_live = not is_dry or (options.may_write and MANAGED_LABEL in snapshot.node.labels)
         state = State(OfferState(peak=state.offer.peak), state.requested)
         return Plans(live=plan) if is_live else Plans(rehearsed=plan), state
-    if mode is Mode.EXITING and config:
-        return Plans(live=undo.throttles_and_clamps(snapshot, config, situation.active)), state
+    if mode is Mode.EXITING:
+        if config and situation.active and not is_dry:
+            return Plans(live=undo.throttles_and_clamps(snapshot, config, situation.active)), state
+        return Plans(), state
 
     wanted = None
     if config:
@@ -38,4 +40,6 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
     if (wanted and not is_dry) or mode is Mode.OBSERVING:
         return Plans(live=wanted), state
     reason = "Pumice is in a dry run" if is_dry else PAUSED
-    return Plans(undo.all_but_batch_limits(snapshot, reason) if options.may_write else None, wanted), state
+    return Plans(
+        undo.all_but_batch_limits(snapshot, reason) if options.may_write else None, wanted
+    ), state

@@ -5,10 +5,10 @@ from collections import Counter
 
 from agent.config.sections import NetworkQos
 from agent.model.memo import remember_last
+from agent.model.names import BANDWIDTH_ANNOTATION, SKIPPED, UNAVAILABLE
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
-from agent.model.names import BANDWIDTH_ANNOTATION, SKIPPED, UNAVAILABLE
 from kube.text import quoted
 from netqos.model import Rates, Shaping, Target
 

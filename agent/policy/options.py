@@ -46,7 +46,9 @@ def policy_of(options: Options, config: Config) -> Policy:
     return Policy(named) if (named := config.oversubscription.policy) else options.policy
 
 
-def active_features(options: Options, config: Config, labels: Mapping[str, str]) -> frozenset[Feature]:
+def active_features(
+    options: Options, config: Config, labels: Mapping[str, str]
+) -> frozenset[Feature]:
     colocated, oversubscribed = colocation_on(labels), oversubscription_on(labels)
     holds_back = oversubscribed and not config.mode.pause
     conditions = {

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from agent.config.sections import RESOURCES, Config, Evicting, Oversubscription, resource_names
-from agent.model.switches import parse_bool
-from agent.model.names import PAUSE_ANNOTATION, TYPES_ANNOTATION, WATERMARK_PREFIXES
+from agent.model.names import PAUSE_ANNOTATION, TYPES_ANNOTATION, WATERMARK_PREFIXES, parse_bool
 from kube.text import quoted
 
 _PERCENT = re.compile(r"\+?[0-9]{1,18}")

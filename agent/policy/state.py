@@ -3,12 +3,12 @@
 from msgspec import Struct, field
 
 from agent.policy.cgroup.planner import Planned
-from agent.policy.situation import Mode
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.eviction.pressure import PressureState
 from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer.floor import Handover
 from agent.policy.offer.oversubscription import OfferState
+from agent.policy.situation import Mode
 
 
 class State(Struct, frozen=True):

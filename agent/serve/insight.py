@@ -1,33 +1,34 @@
 """What the last tick saw and decided. It never changes, so any thread may read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from agent.config.sections import Config
+from agent.model.observation import Observation
 from agent.model.plan import Notice, Plan
 from agent.model.snapshot import Snapshot
-from agent.policy.mode import Mode
-from agent.policy.options import Feature, Options, active_features
+from agent.policy.options import Feature
+from agent.policy.situation import Mode, Situation
 from agent.policy.state import State
+from netqos.model import Status
+
+# Evictions and offers are sent together with a patch of the Node.
+_NEED_THE_NODE = {Feature.EVICTION, Feature.OVERSUBSCRIPTION}
 
 
 @dataclass(frozen=True)
 class Insight:
-    snapshot: Snapshot
-    options: Options
-    config: Config | None  # With the node's annotations. None until one has been valid.
-    config_error: str | None
-    mode: Mode
-    is_cleaning_up: bool
-    plan: Plan | None  # None without a configuration, and while cleaning up.
+    observation: Observation
+    situation: Situation
+    plan: Plan | None  # In a dry run, the rehearsed one. None without a configuration.
     state: State
-    notices: tuple[Notice, ...]
+    notices: tuple[Notice, ...] = ()
+    network: Status = field(default_factory=Status)
 
     @property
-    def features(self) -> set[Feature]:
-        """The features in force. A dry run has those that it rehearses."""
-        if self.plan is None or self.config is None:
-            return set()
-        active = active_features(self.options, self.config, self.snapshot.node.labels)
-        # Evictions and offers are sent together with a patch of the Node.
-        blocked = {Feature.EVICTION, Feature.OVERSUBSCRIPTION}
-        return active - blocked if self.mode is Mode.NODE_MISSING else active
+    def snapshot(self) -> Snapshot:
+        return self.observation.snapshot
+
+    @property
+    def features(self) -> frozenset[Feature]:
+        """Those that are in force or, in a dry run, rehearsed."""
+        active = self.situation.active
+        return active - _NEED_THE_NODE if self.situation.mode is Mode.NODE_MISSING else active

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import msgspec
 
 from agent.config.sections import RESOURCES, Config
+from agent.model.names import CPU, MEMORY
 from agent.model.snapshot import Amounts, Usage
 from agent.policy.eviction.pressure import watermarks
-from agent.policy.mode import Mode
 from agent.policy.offer import headroom, peak
-from agent.policy.options import CPU, MEMORY, Feature, active_features
+from agent.policy.options import Feature
+from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 
 VERSION = 1
@@ -39,9 +40,7 @@ class LoadMeter:
         # Replaced whole, so that the server's threads may read it.
         self._seen: tuple[Insight, tuple[_Sample, ...]] | None = None
 
-    def observe(self, insight: Insight | None) -> None:
-        if insight is None:
-            return
+    def observe(self, insight: Insight) -> None:
         samples, usage = self._seen[1] if self._seen else (), insight.snapshot.usage
         if usage and not (samples and samples[-1].at == usage.measured_at):
             batch = {CPU: usage.batch_millicores, MEMORY: self._batch_bytes(insight, usage)}
@@ -67,7 +66,7 @@ class LoadMeter:
     def _batch_bytes(self, insight: Insight, usage: Usage) -> int:
         """What eviction could free. Pods' memory is read only at the offer's samples."""
         total = usage.node.get(MEMORY)
-        if total is None or not usage.pods or not insight.config:
+        if total is None or not usage.pods or not insight.situation.config:
             self._online_memory = None
             return 0
         if usage.has_pod_memory:
@@ -77,7 +76,7 @@ class LoadMeter:
         if self._online_memory is None:
             return 0
         read_at, online = self._online_memory
-        holds_s = insight.config.oversubscription.sample_interval_s + _LATE_SAMPLE_S
+        holds_s = insight.situation.config.oversubscription.sample_interval_s + _LATE_SAMPLE_S
         return max(0, total - online) if usage.measured_at - read_at <= holds_s else 0
 
 
@@ -87,10 +86,10 @@ def _use(insight: Insight, resource: str, samples: list[_Sample]) -> dict[str, i
     known = [each for each in samples if resource in each.total]
     total = sum(each.total[resource] for each in known) // len(known)
     online = max(0, total - sum(each.batch[resource] for each in known) // len(known))
-    config, room = insight.config, None
+    config, room = insight.situation.config, None
     active: Set[Feature] = set()
-    if config and insight.mode is Mode.ACTIVE and not insight.is_cleaning_up:
-        active = active_features(insight.options, config, insight.snapshot.node.labels)
+    if config and insight.situation.mode is Mode.ACTIVE:
+        active = insight.features
         room = _room(insight, config, active, resource, total, online)
     gives_way = not active.isdisjoint(_YIELDS_TO[resource])
     return {"total": total, "online": online if gives_way else total, "room": room}

@@ -1,6 +1,6 @@
 """The agent's Prometheus series. No label takes a value that users choose freely."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import product
 
@@ -15,12 +15,10 @@ from prometheus_client import (
 )
 from prometheus_client.registry import Collector
 
+from agent.model.decision import Decision
 from agent.serve import series
 from agent.serve.insight import Insight
-from netqos.directions import DIRECTIONS
-from netqos.model import Status
 
-_UNKNOWN = float("nan")
 _TARGETS = ("cgroup", "node", "eviction", "network")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -34,34 +32,24 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
 
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(name, meaning, labels, registry=registry)
-
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, labels, registry=registry)
-
-        self._shaped = gauge("pumice_network_pods", "BE pods by the state of their cap", "state")
-        self._cap = gauge(
-            "pumice_network_cap_bytes_per_second",
-            "The cap that BE pods share; NaN while none is in force",
-            "direction",
+        self.watch_up = Gauge(
+            "pumice_watch_up", "1 while a watch is connected", ["kind"], registry=registry
         )
-        self.watch_up = gauge("pumice_watch_up", "1 while a watch is connected", "kind")
-        self.writes = counter(
-            "pumice_writes",
-            "Changes, by what they were made to and how it went",
-            "target",
-            "result",
+        meaning = "Changes, by what they were made to and how it went"
+        self._writes = Counter("pumice_writes", meaning, ["target", "result"], registry=registry)
+        self._read_failures = Counter(
+            "pumice_read_failures", "Readings that failed", ["source"], registry=registry
         )
-        self.read_failures = counter("pumice_read_failures", "Readings that failed", "source")
         # A series that first appears at 1 shows no increase.
         for target, result in product(_TARGETS, ("done", "failed", "dry_run")):
-            self.writes.labels(target, result)
-        self.writes.labels("eviction", "deferred")
+            self._writes.labels(target, result)
+        self._writes.labels("eviction", "deferred")
         for source in ("cgroups", "pod", "cpu", "memory"):
-            self.read_failures.labels(source)
-        build = gauge("pumice_build_info", "Always 1; the label has the agent's version", "version")
-        build.labels(version("pumice")).set(1)
+            self._read_failures.labels(source)
+        meaning = "Always 1; the label has the agent's version"
+        Gauge("pumice_build_info", meaning, ["version"], registry=registry).labels(
+            version("pumice")
+        ).set(1)
         self.tick_seconds = Histogram(
             "pumice_tick_duration_seconds",
             "Time that one pass of the loop takes",
@@ -69,18 +57,16 @@ class Metrics(Collector):
             registry=registry,
         )
 
-    def observe(self, insight: Insight, failed_sources: Iterable[str]) -> None:
+    def observe(self, insight: Insight) -> None:
         """The series are worked out from it when they are scraped."""
         self._insight = insight
-        for source in failed_sources:
-            self.read_failures.labels(source).inc()
+        for source in insight.observation.failures:
+            self._read_failures.labels(source).inc()
 
     def collect(self) -> Iterator[Metric]:
         if insight := self._insight:
             yield from series.of(insight, self._node_name)
 
-    def observe_network(self, status: Status, skipped: int) -> None:
-        self._shaped.labels("shaped").set(len(status.shaped))
-        self._shaped.labels("skipped").set(skipped)
-        for direction in DIRECTIONS:
-            self._cap.labels(direction.name).set(status.cap_bps.get(direction.name, _UNKNOWN) / 8)
+    def count(self, decision: Decision) -> None:
+        if target := decision.action.target:
+            self._writes.labels(target, decision.result).inc()

@@ -6,16 +6,18 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 
 from agent.config.sections import RESOURCES
+from agent.model.names import SKIPPED
 from agent.policy.eviction.pressure import watermarks
-from agent.policy.mode import Mode
 from agent.policy.offer import oversubscription
+from agent.policy.situation import Mode
 from agent.serve.insight import Insight
+from netqos.directions import DIRECTIONS
 
 _Samples = Mapping[tuple[str, ...], float | None]
 
 
 def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
-    snapshot, state, names = insight.snapshot, insight.state, insight.options.batch_names
+    snapshot, state, names = insight.snapshot, insight.state, insight.situation.options.batch_names
     node, budget = snapshot.node, state.throttle.budget
     yield _gauge(
         "volcano_agent_oversubscription_resource_quantity",
@@ -27,11 +29,20 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
         "pumice_mode",
         "1 for the mode in force; only an active agent evicts",
         ("mode",),
-        {(mode.value,): mode is insight.mode for mode in Mode},
+        {
+            (mode.value,): mode is insight.situation.mode
+            for mode in Mode
+            if mode is not Mode.EXITING
+        },
     )
     yield from _ratios(insight)
+    yield from _network(insight)
     for name, meaning, value in (
-        ("config_valid", "1 if the latest ConfigMap was accepted", insight.config_error is None),
+        (
+            "config_valid",
+            "1 if the latest ConfigMap was accepted",
+            insight.observation.config_error is None,
+        ),
         ("node_tainted", "1 while the node has the eviction taint", node.tainted),
         ("batch_pods", "BE pods that run or will run", len(snapshot.roster.live_batch)),
         (
@@ -47,7 +58,7 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
         ("memory_clamped_pods", "BE pods that may not grow", len(state.shortage.clamps)),
     ):
         yield _gauge(f"pumice_{name}", meaning, (), {(): value})
-    if config := insight.config:
+    if config := insight.situation.config:
         yield _gauge(
             "pumice_watermark_ratio",
             "Eviction watermarks in force",
@@ -69,7 +80,11 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
 
 
 def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
-    snapshot, offer, names = insight.snapshot, insight.state.offer, insight.options.batch_names
+    snapshot, offer, names = (
+        insight.snapshot,
+        insight.state.offer,
+        insight.situation.options.batch_names,
+    )
     allocatable = snapshot.node.allocatable
     decided = insight.plan.node.offers if insight.plan else {}
     shares: dict[str, tuple[str, Mapping[str, int]]] = {
@@ -98,6 +113,19 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
                 for r in RESOURCES
             },
         )
+
+
+def _network(insight: Insight) -> Iterator[GaugeMetricFamily]:
+    status, is_dry = insight.network, insight.situation.requested is Mode.DRY_RUN
+    skipped = 0 if is_dry else sum(notice.reason == SKIPPED for notice in insight.notices)
+    counts = {("shaped",): len(status.shaped), ("skipped",): skipped}
+    yield _gauge("pumice_network_pods", "BE pods by the state of their cap", ("state",), {**counts})
+    yield _gauge(
+        "pumice_network_cap_bytes_per_second",
+        "The cap that BE pods share; NaN while none is in force",
+        ("direction",),
+        {(each.name,): status.cap_bps.get(each.name, math.nan) / 8 for each in DIRECTIONS},
+    )
 
 
 def _gauge(

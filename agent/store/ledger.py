@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from agent.model.entry import Entry, PodEntries
 from agent.store import statefile
-from cgroups.model import Knob, ProcessId
+from cgroups.knobs import Knob
+from cgroups.model import ProcessId
 
 FILE_NAME = "ledger.json"
 # A file of its own, since the first release drops what it does not know from the one above.

@@ -4,18 +4,13 @@ import fcntl
 import os
 from pathlib import Path
 
-from agent.daemon.settings import SettingsError
-
 
 class StateLock:
     """Held until the process ends, however it ends."""
 
     def __init__(self, state_dir: Path) -> None:
-        try:
-            state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._descriptor = os.open(state_dir / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise SettingsError(f"cannot use --state-dir {state_dir}: {error.strerror}") from error
+        state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._descriptor = os.open(state_dir / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
 
     @staticmethod
     def exists(state_dir: Path) -> bool:

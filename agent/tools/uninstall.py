@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from agent.model.node import MANAGED_LABEL, NodeView
-from agent.model.workload import CLEANUP_ANNOTATION
-from agent.observe.pod_list import list_pods
+from agent.model.names import CLEANUP_ANNOTATION, DEFAULT_BATCH_NAMES, MANAGED_LABEL
+from agent.model.node import NodeView
 from agent.model.workload import users_of
-from agent.policy.options import DEFAULT_BATCH_NAMES
+from agent.observe.pod_list import list_pods
 from kube.client import Api, ApiError
 from kube.listing import read_list
 from kube.objects import Node, Pod

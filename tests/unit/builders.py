@@ -6,13 +6,15 @@ import msgspec
 
 from agent.config.document import parse
 from agent.config.sections import Config
+from agent.model.names import DEFAULT_BATCH_NAMES
 from agent.model.node import NodeView
 from agent.model.snapshot import Snapshot, Usage
 from agent.model.workload import Workload
 from agent.policy.decide import decide
-from agent.policy.options import DEFAULT_BATCH_NAMES, Options
+from agent.policy.options import Options
 from agent.policy.state import State
-from cgroups.model import UNLIMITED, Group, Knob, PodGroups
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED, Group, PodGroups
 from kube.objects import Node, Pod
 
 GIB = 2**30

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 from agent.daemon import tick
-from agent.daemon.settings import Host, Settings
+from agent.daemon.settings import Settings
+from agent.observe.host import Host
 from agent.policy.options import Options
 from agent.serve.metrics import Metrics
 from kube.objects import ConfigMap

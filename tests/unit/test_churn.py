@@ -6,7 +6,8 @@ import pytest
 
 from agent.model.workload import Workload
 from cgroups import textfile
-from cgroups.model import Group, Knob
+from cgroups.knobs import Knob
+from cgroups.model import Group
 from tests.unit.builders import BATCH_CPU, config, container, pod
 from tests.unit.host_node import HostNode
 

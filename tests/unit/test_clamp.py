@@ -14,7 +14,8 @@ import pytest
 from agent.policy import clamp
 from agent.policy.decide import parting_plan
 from cgroups import processes
-from cgroups.model import UNLIMITED, Knob, MemoryUse, Process, ProcessId
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED, MemoryUse, Process, ProcessId
 from tests.unit.builders import BATCH_MEMORY, GIB, config, container, pod
 from tests.unit.host_node import HostNode
 

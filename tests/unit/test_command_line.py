@@ -5,7 +5,8 @@ from click import BadParameter
 from click.testing import CliRunner
 
 from agent.cli import main
-from agent.daemon.settings import Host, SettingsError
+from agent.daemon.settings import SettingsError
+from agent.observe.host import Host
 from agent.policy.options import Feature, supported_features
 from agent.tools.commands.agent import agent
 from agent.tools.commands.flags import settings_from

@@ -34,8 +34,8 @@ from agent.tools.doctor.facts import (
 from agent.tools.doctor.gather import read_selinux_type, read_state
 from agent.tools.doctor.read_modules import read_modules
 from agent.tools.doctor.render import render
+from cgroups.knobs import DISK_CAPS, Knob
 from cgroups.layout import Layout
-from cgroups.model import DISK_CAPS, Knob
 from kube.objects import Node
 from lab.manifests import MANIFESTS
 from tests.unit.builders import GIB, OPTED_IN, pod

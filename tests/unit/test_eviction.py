@@ -5,7 +5,7 @@ import pytest
 
 from agent.apply.node_diff import patches
 from agent.model.snapshot import Memory, Snapshot, Usage
-from agent.policy.mode import Mode
+from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 from agent.serve.metrics import Metrics
 from cgroups.model import MemoryUse

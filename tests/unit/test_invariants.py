@@ -13,7 +13,8 @@ from agent.policy.decide import decide
 from agent.policy.options import Options
 from agent.policy.overrides import with_annotations
 from agent.policy.state import State
-from cgroups.model import Knob, MemoryUse
+from cgroups.knobs import Knob
+from cgroups.model import MemoryUse
 from tests.unit.builders import (
     BATCH_CPU,
     BATCH_MEMORY,

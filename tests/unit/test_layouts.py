@@ -3,8 +3,9 @@
 import pytest
 
 from agent.policy.options import Options, supported_features
+from cgroups.knobs import Knob
 from cgroups.layout import Hints, LayoutError, discover
-from cgroups.model import UNLIMITED, Knob
+from cgroups.model import UNLIMITED
 from tests.unit.builders import BATCH_CPU, GIB, container, node, pod
 from tests.unit.fake_cgroups import FakeCgroups
 from tests.unit.host_node import HostNode

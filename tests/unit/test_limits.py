@@ -2,7 +2,8 @@ import pytest
 
 from agent.model.snapshot import Kernel
 from agent.policy.cgroup import limits
-from cgroups.model import UNLIMITED, Knob
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED
 from tests.unit.builders import (
     BATCH_CPU,
     BATCH_MEMORY,

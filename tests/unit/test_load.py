@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 import urllib3
+from agent.policy.mode import mode_of
 
 from agent.model.snapshot import Snapshot, Usage
-from agent.policy.mode import mode_of
 from agent.serve.insight import Insight
 from agent.serve.load import LoadMeter
 from agent.serve.metrics import Metrics

@@ -4,16 +4,18 @@ import json
 from dataclasses import replace
 
 import pytest
+from agent.policy.mode import mode_of
 
 from agent.config.document import ConfigError, parse
 from agent.model.snapshot import Memory, Snapshot
 from agent.observe.configuration import Configuration
 from agent.observe.interest import Interest
 from agent.policy import stand_down
-from agent.policy.mode import Mode, mode_of
 from agent.policy.overrides import with_annotations
+from agent.policy.situation import Mode
 from agent.store.last_config import LastConfig
-from cgroups.model import Knob, MemoryUse
+from cgroups.knobs import Knob
+from cgroups.model import MemoryUse
 from tests.unit.builders import (
     BATCH_CPU,
     GIB,

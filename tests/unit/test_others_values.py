@@ -6,7 +6,7 @@ import pytest
 
 from agent.policy.options import Options
 from cgroups import disks
-from cgroups.model import Knob
+from cgroups.knobs import Knob
 from tests.unit.builders import GIB, config, container, pod
 from tests.unit.host_node import HostNode
 

@@ -5,9 +5,10 @@ import time
 
 import pytest
 
+from agent.config.sections import Policy
 from agent.policy.offer import peak
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import Options, Policy
+from agent.policy.options import Options
 from agent.policy.state import State
 from agent.store.history import HistoryFile
 from tests.unit.builders import (

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from agent.policy.options import Options
-from cgroups.model import IDLE, UNLIMITED, Knob, kubelet_weight
+from cgroups.knobs import Knob
+from cgroups.model import IDLE, UNLIMITED, kubelet_weight
 from tests.unit.builders import BATCH_MEMORY, GIB, FakeClockNode, config, container, pod
 from tests.unit.fake_cgroups import FakeCgroups
 from tests.unit.host_node import HostNode

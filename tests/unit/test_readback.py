@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from agent.model.node import NodeView
-from cgroups.model import IDLE, Knob, batch_weight, kubelet_weight
+from cgroups.knobs import Knob
+from cgroups.model import IDLE, batch_weight, kubelet_weight
 from kube.objects import Node
 from tests.unit.builders import BATCH_CPU, config, container, pod
 from tests.unit.host_node import HostNode

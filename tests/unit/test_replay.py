@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from agent.policy.options import Options, Policy
+from agent.config.sections import Policy
+from agent.policy.options import Options
 from agent.tools.simulate.model import Scenario, Trace
 from agent.tools.simulate.oracle import oracle
 from agent.tools.simulate.replay import replay

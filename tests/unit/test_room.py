@@ -1,8 +1,8 @@
 """Room for online pods' requests, on a node of 16 GiB where BE pods hold 8."""
 
 import pytest
-
 from agent.policy.snapshot import Memory
+
 from cgroups.model import MemoryUse, Process, ProcessId
 from tests.unit.builders import GIB, FakeClockNode, config, container, pod
 from tests.unit.host_node import HostNode

@@ -7,14 +7,15 @@ import sys
 
 import msgspec
 import pytest
+from agent.policy.mode import mode_of
 from click.testing import CliRunner
 from rich.console import Console
 
 from agent.cli import main
+from agent.config.sections import Policy
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot, Usage
-from agent.policy.mode import mode_of
-from agent.policy.options import Options, Policy
+from agent.policy.options import Options
 from agent.serve.insight import Insight
 from agent.serve.metrics import Metrics
 from agent.serve.server import Server

@@ -1,6 +1,7 @@
 import pytest
 
-from cgroups.model import UNLIMITED, Knob
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED
 from tests.unit.builders import GIB, config, container, pod
 from tests.unit.host_node import HostNode
 

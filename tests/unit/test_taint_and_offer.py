@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from agent.policy.options import Options, Policy
+from agent.config.sections import Policy
+from agent.policy.options import Options
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, TAINT, config
 from tests.unit.model_cluster import NAMES, SIZE, TICK_S, App, ModelCluster, amounts
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from agent.policy.cgroup.shares import Claim, split
 from agent.policy.options import Options
-from cgroups.model import UNLIMITED, Knob
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED
 from tests.unit.builders import BATCH_CPU, FakeClockNode, batch_pod, config, container, pod
 from tests.unit.host_node import HostNode
 

@@ -5,10 +5,12 @@ import json
 
 import pytest
 
+from agent.model.entry import Entry
 from agent.policy.options import Options
-from agent.store.ledger import Entry, Ledger
+from agent.store.ledger import Ledger
 from agent.store.lock import StateLock
-from cgroups.model import UNLIMITED, Knob
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, config, container, pod
 from tests.unit.host_node import HostNode
 

@@ -5,7 +5,8 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cgroups.model import UNLIMITED, Group, Knob
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED, Group
 from cgroups.ordering import Write, in_safe_order
 
 PATHS = ("", "a", "a/container", "b", "b/container")

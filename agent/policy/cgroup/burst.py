@@ -1,10 +1,11 @@
 """CPU burst: a container may spend quota that it saved in earlier periods."""
 
+from agent.model.names import BURST_ANNOTATION
 from agent.model.plan import PodSettings, Setting
-from agent.model.workload import BURST_ANNOTATION, Workload
-from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.cgroup.inputs import PodInput
 from agent.policy.options import Feature
-from cgroups.model import UNLIMITED, Group, Knob, PodGroups
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED, Group
 
 _ASKED = f"it has {BURST_ANNOTATION}"
 _RESIZING = "a burst would block its resize"

@@ -2,10 +2,10 @@
 
 from agent.config.sections import DiskQos
 from agent.model.plan import PodSettings, Setting
-from agent.model.snapshot import Snapshot
 from agent.policy.cgroup.inputs import NodeInput, PodInput
 from agent.policy.options import Feature
-from cgroups.model import UNLIMITED, Knob, PodGroups, Tiers, Version
+from cgroups.knobs import Knob
+from cgroups.model import UNLIMITED, Tiers
 
 _DEFAULT_WEIGHT = 100
 
@@ -38,7 +38,11 @@ def tier_settings(node: NodeInput, tiers: Tiers) -> PodSettings:
     wanted: PodSettings = {}
     for path, qos_class in ((tiers.burstable, "Burstable"), (tiers.besteffort, "BestEffort")):
         members = [p for p in node.pods if p.qos_class == qos_class and not p.finished]
-        if members and all(p.is_batch for p in members) and Feature.DISK_QOS in node.platform.active:
+        if (
+            members
+            and all(p.is_batch for p in members)
+            and Feature.DISK_QOS in node.platform.active
+        ):
             wanted |= _weights(path, node.platform.config.disk_qos, "it holds only BE pods")
     return wanted
 

@@ -7,7 +7,7 @@ from agent.model.memo import remember_last
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
 from agent.policy.cgroup import limits
-from cgroups.model import Knob
+from cgroups.knobs import Knob
 
 
 def holders(snapshot: Snapshot, known: Set[str]) -> frozenset[str]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from agent.model.declared import Declared, Sizes
 from agent.model.plan import PodSettings, Setting
-from cgroups import model
-from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.cgroup.inputs import PodInput
 from agent.policy.options import Feature
-from cgroups.model import Group, Knob, PodGroups, Version
+from cgroups import model
+from cgroups.knobs import Knob
+from cgroups.model import Group, PodGroups, Version
 
 
 def settings(given: PodInput, _: PodSettings) -> PodSettings:

@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from agent.config.sections import Config
 from agent.model.plan import Notice, PodPlan, PodSettings
 from agent.model.snapshot import Snapshot
-from agent.policy.cgroup import burst, clamped, disk, limits, priority, protection, readback, throttle
+from agent.policy.cgroup import (
+    burst,
+    clamped,
+    disk,
+    limits,
+    priority,
+    protection,
+    readback,
+    throttle,
+)
 from agent.policy.cgroup.inputs import NodeInput, Platform, PodInput
 from agent.policy.options import Feature
 from cgroups.model import TIERS_UID
@@ -64,7 +73,9 @@ def plan(node: NodeInput, earlier: Planned | None = None) -> Planned:
 
 
 def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
-    has_batch = any(p.is_batch and p.qos_class == "BestEffort" and not p.finished for p in node.pods)
+    has_batch = any(
+        p.is_batch and p.qos_class == "BestEffort" and not p.finished for p in node.pods
+    )
     inputs = {}
     for pod in node.pods:
         # The cgroup of a pod that has ended is about to go, so it is left as it is.

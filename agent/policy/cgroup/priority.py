@@ -7,7 +7,8 @@ from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
 from agent.policy.cgroup.inputs import NodeInput, PodInput
 from agent.policy.options import Feature
-from cgroups.model import IDLE, Knob, PodGroups, Tiers, kubelet_weight
+from cgroups.knobs import Knob
+from cgroups.model import IDLE, Tiers, kubelet_weight
 
 _ONLINE_BEST_EFFORT_MILLICORES = 10_000
 _OPENEULER_LEVELS = {Level.LC: 2, Level.HLS: 2, Level.LS: 1, Level.BE: -1}

@@ -4,12 +4,11 @@ from collections.abc import Set
 
 from agent.model.memory_spec import Ratios
 from agent.model.plan import PodSettings, Setting
-from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
-from agent.policy.options import Feature
-from agent.model.names import Level
 from agent.policy.cgroup.inputs import NodeInput, PodInput
-from cgroups.model import Knob, PodGroups, Tiers, memory_limit_bytes, whole_pages
+from agent.policy.options import Feature
+from cgroups.knobs import Knob
+from cgroups.model import Tiers, memory_limit_bytes, whole_pages
 
 _FIRST_TO_BE_KILLED = 1000
 # `memory.low` yields when nothing else can be reclaimed; `memory.min` never does.
@@ -75,7 +74,9 @@ def has_minimum(pod: Workload, active: Set[Feature]) -> bool:
     return bool(ratios and ratios.min_ratio)
 
 
-def _protected_bytes(pod: Workload, working_set: int | None, active: Set[Feature]) -> tuple[int, int]:
+def _protected_bytes(
+    pod: Workload, working_set: int | None, active: Set[Feature]
+) -> tuple[int, int]:
     """`memory.low` and `memory.min` of the whole pod."""
     ratios, annotated = _ratios(pod, active)
     if ratios is None:

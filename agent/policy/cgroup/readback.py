@@ -7,12 +7,10 @@ to nonsense. The weights of containers and tiers are not read back.
 
 from dataclasses import replace
 
-from agent.model.node import NodeView
 from agent.model.plan import Notice, PodPlan
-from agent.model.workload import Workload
-from agent.policy.cgroup.inputs import NodeInput, PodInput
-from agent.policy.options import Feature
-from cgroups.model import IDLE, Knob, Version, kubelet_weight
+from agent.policy.cgroup.inputs import PodInput
+from cgroups.knobs import Knob
+from cgroups.model import IDLE, kubelet_weight
 
 _FIRST_RELEASE = (1, 36)
 _OWN_WEIGHT = ("", Knob.WEIGHT)
@@ -42,7 +40,9 @@ def made_safe(plan: PodPlan, given: PodInput) -> PodPlan:
     if weight is None or (platform.kubelet_release or ()) < _FIRST_RELEASE:
         return plan
     if weight.value == IDLE:
-        lowest = {_OWN_WEIGHT: replace(weight, value=kubelet_weight(0, platform.kernel.cgroup_version))}
+        lowest = {
+            _OWN_WEIGHT: replace(weight, value=kubelet_weight(0, platform.kernel.cgroup_version))
+        }
         notice = Notice(platform.node, _REASON, _NO_IDLE)
         return replace(plan, settings=plan.settings | lowest, notices=(notice,))
     if weight.value <= weight.native_value:

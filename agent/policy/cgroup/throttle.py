@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from agent.config.sections import CpuThrottling
-from agent.model.declared import Declared, Sizes
+from agent.model.declared import Sizes
+from agent.model.names import CPU
 from agent.model.plan import PodSettings, Setting
 from agent.model.snapshot import Snapshot, Usage
 from agent.model.workload import Workload
 from agent.policy.cgroup import shares, stalls
+from agent.policy.cgroup.inputs import PodInput
 from agent.policy.cgroup.shares import Claim
 from agent.policy.cgroup.stalls import StallState
-from agent.policy.options import CPU
-from agent.policy.cgroup.inputs import NodeInput, PodInput
-from agent.policy.options import Feature
-from cgroups.model import Group, Knob, PodGroups, Version, quota_us
+from cgroups.knobs import Knob
+from cgroups.model import Group, quota_us
 
 # A pod that uses this much of its cap is taken to want more.
 _HUNGRY_RATIO = 0.9
@@ -72,7 +72,11 @@ def advance(state: ThrottleState, snapshot: Snapshot, config: CpuThrottling) -> 
 
 def settings(given: PodInput, _: PodSettings) -> PodSettings:
     """Quotas for the groups whose own limit is above the cap."""
-    declared, cgroups, version = given.pod.limits, given.cgroups, given.platform.kernel.cgroup_version
+    declared, cgroups, version = (
+        given.pod.limits,
+        given.cgroups,
+        given.platform.kernel.cgroup_version,
+    )
     if declared is None or given.cap is None:
         return {}
     cap, reason = given.cap

@@ -6,12 +6,12 @@ from itertools import accumulate
 
 from agent.config.sections import Evicting
 from agent.model import wording
+from agent.model.names import MEMORY
 from agent.model.plan import EvictionOrder, Victim
 from agent.model.snapshot import Snapshot, Usage
 from agent.model.workload import Workload
 from agent.policy.eviction import pressure
 from agent.policy.eviction.pressure import PressureState
-from agent.policy.options import MEMORY
 
 PRESSURE_MESSAGE = "Evict offline pod due to {} resource pressure"
 # A pod that is still there this long after the longest grace period is not waited for.

@@ -2,13 +2,13 @@
 
 from agent.config.sections import Config
 from agent.model import wording
+from agent.model.names import MEMORY
 from agent.model.plan import EvictionOrder
 from agent.model.snapshot import Snapshot
 from agent.policy.eviction.choice import PRESSURE_MESSAGE, ranked
 from agent.policy.eviction.pressure import PressureState
 from agent.policy.memory import shortage
 from agent.policy.memory.shortage import ShortageState
-from agent.policy.options import MEMORY
 
 _EMERGENCY_TEARDOWN_S = 5
 

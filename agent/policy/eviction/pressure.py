@@ -13,12 +13,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agent.config.sections import RESOURCES, Evicting
+from agent.model.names import CPU, MEMORY
 from agent.model.node import Aftermath, NodeView
 from agent.model.plan import EvictionOrder
 from agent.model.snapshot import Snapshot
 from agent.policy.eviction import departures
 from agent.policy.eviction.departures import Departures, Request
-from agent.policy.options import CPU, MEMORY
 
 # Stopping right at the watermark would bring the next eviction with the next ripple.
 MARGIN_PERCENT = 5

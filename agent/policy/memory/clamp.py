@@ -8,16 +8,10 @@ Where that can't be done, or has lasted long enough, the pod gets an ordinary me
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from agent.model.plan import PodSettings, Setting, Signals
-from agent.model.workload import Workload
 from cgroups.model import (
-    UNLIMITED,
-    Knob,
     MemoryUse,
-    PodGroups,
     Process,
     ProcessId,
-    is_tighter,
     memory_limit_bytes,
 )
 

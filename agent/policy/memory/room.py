@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 
 from agent.model import wording
 from agent.model.memo import remember_last
+from agent.model.names import MEMORY
 from agent.model.snapshot import Memory, Snapshot
 from agent.model.workload import Workload
-from agent.policy.options import MEMORY
 
 # An eviction's grace, and the time that kubelet then takes to unmount a tmpfs.
 LOOKAHEAD_S = 5

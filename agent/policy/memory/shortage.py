@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from agent.config.sections import Config, MemoryQos
 from agent.model import wording
+from agent.model.names import MEMORY
 from agent.model.node import NodeView
 from agent.model.plan import Reclaim
 from agent.model.snapshot import Memory, Snapshot
@@ -12,7 +13,6 @@ from agent.model.workload import Workload
 from agent.policy.memory import clamp, room
 from agent.policy.memory.clamp import Clamp
 from agent.policy.memory.room import RoomState
-from agent.policy.options import MEMORY
 
 _MIB = 2**20
 _SMALLEST_RESERVE_BYTES = 256 * _MIB

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from agent.config.sections import RESOURCES, Config
+from agent.config.sections import RESOURCES, Config, Policy
+from agent.model.names import MEMORY
 from agent.model.plan import EvictionOrder, Offer
 from agent.model.snapshot import Snapshot
 from agent.policy.eviction import choice, pressure
@@ -13,7 +14,7 @@ from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer import floor, headroom, oversubscription
 from agent.policy.offer.floor import Handover
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import MEMORY, Options, Policy
+from agent.policy.options import Options
 
 PAUSED = "Pumice is paused"
 _UNWRITABLE = "the agent cannot write to cgroups, so batch limits would not hold"

@@ -8,7 +8,6 @@ from agent.config.sections import Evicting
 from agent.model.snapshot import Snapshot, Usage
 from agent.policy.eviction import pressure
 from agent.policy.eviction.pressure import PressureState
-from agent.policy.options import CPU
 
 
 def advance(

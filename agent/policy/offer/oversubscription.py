@@ -6,15 +6,15 @@ from operator import lshift
 
 from msgspec import Struct, field
 
-from agent.config.sections import Config, Oversubscription
+from agent.config.sections import Config, Oversubscription, Policy
 from agent.model import wording
-from agent.model.names import MEMORY
+from agent.model.names import CPU, MEMORY
 from agent.model.plan import Offer
 from agent.model.snapshot import Amounts, Snapshot, Usage
 from agent.policy.eviction.pressure import watermarks
 from agent.policy.offer import floor, peak
 from agent.policy.offer.peak import Forecast, PeakState
-from agent.policy.options import CPU, Options, Policy, policy_of
+from agent.policy.options import Options, policy_of
 from kube.quantity import INT64_MAX
 
 _HISTORY_LENGTH = 10

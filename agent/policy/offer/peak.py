@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from agent.model import wording
+from agent.model.names import CPU, MEMORY
 from agent.model.snapshot import Amounts, Snapshot
 from agent.model.workload import Workload
-from agent.policy.options import CPU, MEMORY
 
 BUCKET_S = 300
 BUCKETS = 288  # A day.

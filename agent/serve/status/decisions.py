@@ -1,52 +1,39 @@
-"""Remembers the latest decisions, as they are logged."""
+"""Remembers the latest decisions, for the report."""
 
-import logging
-import re
 from collections import deque
 
-from agent.serve.status.model import Decision
+from agent.model.decision import Decision, Importance
+from agent.serve.status import model
 from kube import logs
 
 _KEPT_OF_EACH_KIND = 100
-_LONGEST_MESSAGE = 1000
-# These come with every pod and every change in use, and must not push an eviction out.
-_ROUTINE = re.compile(r"(dry run: )?(pod \S+, |node \S+ status: |BE pods may use )")
-_SOURCES = (
-    "agent.apply.audit",
-    "agent.apply.evictor",
-    "agent.apply.throttle_log",
-    "agent.daemon.tick",
-    "agent.observe.configuration",
-)
+_LONGEST_TEXT = 1000
+_ROUTINE = (Importance.FREQUENT, Importance.ROUTINE)
+_LEVELS = {Importance.WARNING: "warning", Importance.ERROR: "error"}
 
 
-class Decisions(logging.Handler):
+class Decisions:
     def __init__(self) -> None:
-        super().__init__(logging.INFO)
-        self._rings = {
-            routine: deque[tuple[float, str, str]](maxlen=_KEPT_OF_EACH_KIND)
-            for routine in (False, True)
-        }
+        # Routine ones have a ring of their own, so that they can't push an eviction out.
+        self._rings = [deque[Decision](maxlen=_KEPT_OF_EACH_KIND) for _ in range(2)]
 
-    def listen(self) -> None:
-        for source in _SOURCES:
-            logging.getLogger(source).addHandler(self)
+    def keep(self, decision: Decision) -> None:
+        if decision.is_shown and not decision.is_standing:
+            self._rings[decision.action.importance in _ROUTINE].append(decision)
 
-    def emit(self, record: logging.LogRecord) -> None:
-        # Not the record itself, whose arguments may be of any size.
-        message = record.getMessage()
-        if len(message) > _LONGEST_MESSAGE:
-            message = f"{message[:_LONGEST_MESSAGE]}..."
-        self._rings[bool(_ROUTINE.match(message))].append(
-            (record.created, record.levelname, message)
+    def latest(self) -> tuple[model.Decision, ...]:
+        kept = [each for ring in self._rings for each in ring.copy()]
+        return tuple(
+            model.Decision(
+                logs.timestamp(each.time),
+                _LEVELS.get(each.action.importance, "info"),
+                _bounded(each.what),
+                _bounded(each.reason) or None,
+                routine=each.action.importance in _ROUTINE,
+            )
+            for each in sorted(kept, key=lambda each: each.time)
         )
 
-    def latest(self) -> tuple[Decision, ...]:
-        decisions = []
-        kept = [(*each, routine) for routine, ring in self._rings.items() for each in ring.copy()]
-        for at, level, message, routine in sorted(kept, key=lambda each: each[0]):
-            what, _, why = logs.printable(message).partition(", because ")
-            decisions.append(
-                Decision(logs.timestamp(at), level.lower(), what, why or None, routine)
-            )
-        return tuple(decisions)
+
+def _bounded(text: str) -> str:
+    return logs.printable(text[:_LONGEST_TEXT]) + ("..." if len(text) > _LONGEST_TEXT else "")

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from agent.model.workload import Workload
 from cgroups.files import CgroupFiles
+from cgroups.knobs import Knob
 from cgroups.layout import container_id, subdirectories
-from cgroups.model import UNLIMITED, Knob
+from cgroups.model import UNLIMITED
 from cgroups.tree import Tree
 
 # Several quota periods, so that a throttled pod's use is not taken from one burst.

@@ -3,31 +3,28 @@
 import time
 from collections.abc import Mapping, Set
 
-from agent.config.sections import RESOURCES, Config
+from agent.config.sections import RESOURCES, Config, Policy
+from agent.model.names import CPU, MEMORY, SKIPPED, UNAVAILABLE
 from agent.model.workload import Workload
 from agent.policy.eviction import choice, pressure
 from agent.policy.memory import shortage
-from agent.policy.mode import Mode
-from agent.policy.network import SKIPPED, UNAVAILABLE
 from agent.policy.offer import oversubscription
-from agent.policy.options import CPU, MEMORY, Feature, Policy, policy_of
+from agent.policy.options import Feature, policy_of
+from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 from agent.serve.status import model, taint
 from agent.serve.status.readings import Reading
 from kube import logs
 from netqos.model import Status
 
-_LEVEL_NAMES = {-1: "BE", 1: "LS", 2: "HLS"}
-
 
 def build(
     insight: Insight,
     readings: Mapping[str, Reading],
-    network: Status,
     decisions: tuple[model.Decision, ...],
 ) -> model.Report:
-    snapshot, state, config = insight.snapshot, insight.state, insight.config or Config()
-    active = insight.features
+    snapshot, state, config = insight.snapshot, insight.state, insight.situation.config or Config()
+    active, network = insight.features, insight.network
     is_throttling = Feature.CPU_THROTTLE in active
     percents = pressure.percent_used(snapshot, online_cpu_only=is_throttling)
     use = {
@@ -40,13 +37,13 @@ def build(
         time=logs.timestamp(time.time()),
         age_seconds=round(time.monotonic() - snapshot.now, 1),
         node=snapshot.node.reference.name,
-        mode=insight.mode.value,
+        mode=insight.situation.mode.value,
         paused=config.mode.pause,
-        cleaning_up=insight.is_cleaning_up,
-        configured=insight.config is not None,
-        config_error=insight.config_error,
+        cleaning_up=insight.situation.mode is Mode.CLEANING_UP,
+        configured=insight.situation.config is not None,
+        config_error=insight.observation.config_error,
         features=tuple(sorted(feature.value for feature in active)),
-        policy=policy_of(insight.options, config).value,
+        policy=policy_of(insight.situation.options, config).value,
         use={
             r: _use(insight, config, r, use[r], percents.get(r), is_throttling and r == CPU)
             for r in RESOURCES
@@ -84,7 +81,7 @@ def _use(
     if usage and total is not None:
         # The tick's own figure where it has one, so that the two are of the same moment.
         batch = (each.get(resource, pod_use.get(uid, 0)) for uid, each in usage.pods.items())
-        online = max(0, total - sum(batch))
+        online = max(0, total - (usage.batch_millicores if resource == CPU else sum(batch)))
     low_percent, high_percent = pressure.watermarks(config.evicting, resource)
     return model.Use(
         allocatable=snapshot.node.allocatable.get(resource),
@@ -100,12 +97,12 @@ def _use(
 
 
 def _offer(insight: Insight, resource: str, is_on: bool) -> model.Offer:
-    state, name = insight.state.offer, insight.options.batch_names[resource]
+    state, name = insight.state.offer, insight.situation.options.batch_names[resource]
     decided = insight.plan.node.offers.get(name) if insight.plan else None
     extend = peak = None
     if state.policy is Policy.EXTEND and (samples := state.samples.get(resource)):
         mean = oversubscription.weighted_mean(samples)
-        extend = model.Extend(insight.options.ratio_percent, samples, mean)
+        extend = model.Extend(insight.situation.options.ratio_percent, samples, mean)
     if cast := state.forecasts.get(resource):
         peak = model.Peak(
             cast.ceiling, cast.predicted, cast.charged, cast.share_percent, cast.history_s
@@ -152,7 +149,7 @@ def _why_not_shaped(insight: Insight, pod: Workload, active: Set[Feature]) -> st
             return _cause(notice.message)
     if problem := _network_problem(insight):
         return problem
-    if insight.mode is Mode.DRY_RUN:
+    if insight.situation.mode is Mode.DRY_RUN:
         return "this is a dry run"
     return "it has ended" if pod.finished else "its interface has not been found yet"
 
@@ -164,7 +161,7 @@ def _pod(
     return model.Pod(
         namespace=pod.reference.namespace,
         name=pod.reference.name,
-        level="LC" if pod.wants_exclusive_cores else _LEVEL_NAMES.get(pod.level),
+        level=pod.level.value,
         leaving=not insight.snapshot.is_live(pod),
         cpu_millicores=reading.millicores,
         memory_bytes=reading.memory_bytes,

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 
-from agent.config.sections import Config
+from agent.config.sections import Config, Policy
 from agent.model import wording
+from agent.model.names import MEMORY
 from agent.policy.eviction import pressure
 from agent.policy.eviction.pressure import PressureState
 from agent.policy.memory import shortage
-from agent.policy.options import MEMORY, Policy
+from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 from agent.serve.status.model import Taint
 
@@ -16,7 +17,7 @@ from agent.serve.status.model import Taint
 def explain(insight: Insight, config: Config, percents: Mapping[str, int]) -> Taint:
     snapshot, state, plan = insight.snapshot, insight.state.pressure, insight.plan
     present = snapshot.node.tainted
-    if insight.is_cleaning_up:
+    if insight.situation.mode is Mode.CLEANING_UP:
         return Taint(present, False, "the agent is undoing everything")
     if plan is None:
         return Taint(present, present, "without a valid configuration the agent only observes")

@@ -9,17 +9,11 @@ from typing import Any
 
 import click
 
-from agent.config.sections import POLICIES
-from agent.daemon.settings import Host, Settings, SettingsError
-from agent.policy.options import (
-    CPU,
-    DEFAULT_BATCH_NAMES,
-    MEMORY,
-    Feature,
-    Options,
-    Policy,
-    supported_features,
-)
+from agent.config.sections import POLICIES, Policy
+from agent.daemon.settings import Settings, SettingsError
+from agent.model.names import CPU, DEFAULT_BATCH_NAMES, MEMORY
+from agent.observe.host import Host
+from agent.policy.options import Feature, Options, supported_features
 from agent.tools.commands import resource_names
 from kube.flags import Command, logging_flags, namespace_name, object_name, switch, with_flags
 
@@ -150,6 +144,10 @@ def settings_from(flags: dict[str, Any]) -> Settings:
     }
     if batch_names[CPU] == batch_names[MEMORY]:
         raise SettingsError(f"batch cpu and memory cannot both be named {batch_names[CPU]}")
+    try:
+        host = Host.from_environment(os.environ, flags["kube_cgroup_root"])
+    except ValueError as error:
+        raise SettingsError(str(error)) from error
     settings = Settings(
         node_name=flags["kube_node_name"],
         pod_name=flags["kube_pod_name"] or "",
@@ -159,15 +157,15 @@ def settings_from(flags: dict[str, Any]) -> Settings:
         http_address=flags["healthz_address"],
         http_port=flags["healthz_port"],
         include_system_usage=flags["include_system_usage"],
-        dry_run=flags.get("dry_run", False),
-        max_evictions_per_minute=flags["max_evictions_per_minute"],
         write_jitter_s=flags["write_jitter"],
-        host=Host.from_environment(os.environ, flags["kube_cgroup_root"]),
+        host=host,
         options=Options(
             supported_features(entries),
             flags["oversubscription_ratio"],
             batch_names,
             Policy(flags["oversubscription_policy"]),
+            flags["max_evictions_per_minute"],
+            flags.get("dry_run", False),
         ),
     )
     for warning in _risks(settings):

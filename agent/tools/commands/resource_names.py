@@ -1,6 +1,6 @@
 """Which names the batch resources may be given."""
 
-from agent.policy.options import DEFAULT_BATCH_NAMES
+from agent.model.names import DEFAULT_BATCH_NAMES
 from kube.selectors import is_label_key
 
 _QUOTA_PREFIX = "requests."

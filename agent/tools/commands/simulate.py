@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from agent.policy.options import Policy
+from agent.config.sections import Policy
 from agent.tools.commands.config import node_label_flag
 from agent.tools.commands.flags import json_flag
 from kube.flags import object_name

@@ -15,8 +15,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from agent.config.document import ConfigError, parse
 from agent.config.manifest import MAX_FILE_BYTES, find_source
-from agent.config.sections import Config
-from agent.policy.options import Options, Policy
+from agent.config.sections import Config, Policy
+from agent.policy.options import Options
 from agent.tools.simulate import prometheus, report
 from agent.tools.simulate.columns import Choices
 from agent.tools.simulate.compare import Comparison, compare

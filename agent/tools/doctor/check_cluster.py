@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from agent.model.switches import COLOCATION_LABEL, OVERSUBSCRIPTION_LABEL, parse_bool
+from agent.model.names import COLOCATION_LABEL, OVERSUBSCRIPTION_LABEL, parse_bool
 from agent.policy.options import Feature
 from agent.tools.doctor.facts import ClusterFacts, Facts, Permission
 from agent.tools.doctor.findings import EVERY_FEATURE, Finding, Verdict

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
 from agent.config.document import ConfigError, parse
-from agent.config.sections import RESOURCES, Config
-from agent.observe.configuration import CONFIGMAP_KEY, CONFIGMAP_NAME
+from agent.config.sections import RESOURCES, Config, Policy
+from agent.model.names import CONFIGMAP_KEY, CONFIGMAP_NAME, CPU
 from agent.policy.eviction.pressure import watermarks
-from agent.policy.options import CPU, Feature, Policy, policy_of
+from agent.policy.options import Feature, policy_of
 from agent.policy.overrides import with_annotations
 from agent.tools.doctor.facts import Facts
 from agent.tools.doctor.findings import Finding, Verdict

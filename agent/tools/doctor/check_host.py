@@ -7,7 +7,7 @@ from agent.policy.cgroup import disk
 from agent.policy.options import Feature
 from agent.tools.doctor.facts import Capability, CgroupFacts, Facts
 from agent.tools.doctor.findings import EVERY_FEATURE, Finding, Verdict, some_of
-from cgroups.model import DISK_CAPS, Knob
+from cgroups.knobs import DISK_CAPS, Knob
 
 _MEASURING = (Feature.OVERSUBSCRIPTION, Feature.EVICTION)
 _READING = tuple(feature for feature in Feature if feature is not Feature.NETWORK_QOS)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from agent.config.sections import Config
-from agent.model.workload import CLEANUP_ANNOTATION
-from agent.policy.mode import Mode, mode_in_force, mode_of
-from agent.policy.overrides import PAUSE_ANNOTATION
+from agent.model.names import CLEANUP_ANNOTATION, PAUSE_ANNOTATION
+from agent.policy.options import Options
+from agent.policy.situation import Mode, Situation
 from agent.tools.doctor.facts import Facts
 from agent.tools.doctor.findings import Finding, Verdict
 
@@ -13,12 +13,14 @@ from agent.tools.doctor.findings import Finding, Verdict
 def in_force(facts: Facts, config: Config, is_configured: bool) -> Mode:
     cluster = facts.cluster
     could_list_nodes = not cluster.unreachable and "nodes" not in cluster.errors
-    return mode_in_force(
-        mode_of(config, facts.dry_run),
+    return Situation.of(
+        Options(dry_run=facts.dry_run),
+        config if is_configured else None,
+        labels={},
+        annotations=cluster.node.annotations if cluster.node else {},
         is_cleaning_up=_is_cleaning_up(facts),
-        is_configured=is_configured,
         has_node=cluster.node is not None or not could_list_nodes,
-    )
+    ).mode
 
 
 def _is_cleaning_up(facts: Facts) -> bool:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from agent.policy.mode import Mode
-from agent.policy.options import Feature, Policy, policy_of
+from agent.config.sections import Policy
+from agent.policy.options import Feature, policy_of
+from agent.policy.situation import Mode
 from agent.tools.doctor import check_cluster, check_config, check_host, check_mode, check_network
 from agent.tools.doctor.facts import Facts
 from agent.tools.doctor.findings import Finding, Verdict, worst

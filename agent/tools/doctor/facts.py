@@ -10,8 +10,8 @@ from agent.model.node import NodeView
 from agent.model.snapshot import Amounts
 from agent.model.workload import Workload
 from agent.policy.options import Options
+from cgroups.knobs import Knob
 from cgroups.layout import Layout
-from cgroups.model import Knob
 
 
 class Capability(IntEnum):

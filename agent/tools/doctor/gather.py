@@ -36,7 +36,7 @@ def gather(settings: Settings) -> Facts:
         namespace=settings.namespace,
         pod_name=settings.pod_name,
         options=settings.options,
-        dry_run=settings.dry_run,
+        dry_run=settings.options.dry_run,
         cluster=reader.without_changed_pods(cluster),
         cgroups=cgroups,
         network=network,

@@ -15,8 +15,8 @@ from agent.tools.doctor.facts import CgroupFacts
 from cgroups import processes
 from cgroups.disks import SYS_BLOCK
 from cgroups.files import SETTING_FILES
+from cgroups.knobs import Knob
 from cgroups.layout import Layout, LayoutError, container_id, discover, subdirectories
-from cgroups.model import Knob
 from cgroups.tree import Tree
 from cgroups.watcher import Watcher
 

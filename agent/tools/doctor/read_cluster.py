@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from agent.daemon.settings import Settings, SettingsError, connect
-from agent.model.node import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY, NodeView
+from agent.model.names import CONFIGMAP_NAME, MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY
+from agent.model.node import NodeView
 from agent.model.workload import Workload
-from agent.observe.configuration import CONFIGMAP_NAME
 from agent.observe.pod_list import list_pods
 from agent.tools.doctor.check_cluster import NEEDED
 from agent.tools.doctor.facts import ClusterFacts, Permission

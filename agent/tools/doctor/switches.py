@@ -6,8 +6,8 @@ from enum import StrEnum
 import msgspec
 
 from agent.config.sections import Config, Modes
+from agent.model.names import COLOCATION_LABEL, OVERSUBSCRIPTION_LABEL, oversubscription_on
 from agent.model.node import NodeView
-from agent.model.switches import COLOCATION_LABEL, OVERSUBSCRIPTION_LABEL, oversubscription_on
 from agent.policy.options import Feature, Options, active_features
 
 _SECTIONS = {

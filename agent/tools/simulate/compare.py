@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent.config.sections import Config
-from agent.policy.options import Options, Policy
+from agent.config.sections import Config, Policy
+from agent.policy.options import Options
 from agent.tools.simulate.model import Outcome, Scenario, Trace
 from agent.tools.simulate.oracle import oracle
 from agent.tools.simulate.replay import replay

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
+from agent.model.names import CPU, LEVEL_ANNOTATION, MEMORY
 from agent.model.snapshot import Amounts
-from agent.model.workload import LEVEL_ANNOTATION, Workload
-from agent.policy.options import CPU, MEMORY, Options
+from agent.model.workload import Workload
+from agent.policy.options import Options
 from kube.objects import Container, Metadata, Pod, PodSpec, PodStatus, Reference, Resources
 
 

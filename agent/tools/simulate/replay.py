@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from agent.config.sections import Config, CpuThrottling
+from agent.model.names import CPU, MEMORY
 from agent.model.node import NodeView, Stored
 from agent.model.plan import EvictionOrder
 from agent.model.snapshot import Amounts, Snapshot, Usage
@@ -15,7 +16,7 @@ from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.eviction.pressure import PressureState, watermarks
 from agent.policy.offer import harvest, headroom, oversubscription
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import CPU, MEMORY, Options
+from agent.policy.options import Options
 from agent.tools.simulate.jobs import Jobs
 from agent.tools.simulate.model import Outcome, Scenario, Span, Trace
 from agent.tools.simulate.tally import Tally

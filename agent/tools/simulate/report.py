@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agent.policy.options import Policy
+from agent.config.sections import Policy
 from agent.tools.simulate.compare import Comparison
 from agent.tools.simulate.model import Outcome, Scenario, Trace
 from agent.tools.simulate.plot import Axis

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from agent.policy.options import CPU, MEMORY
+from agent.model.names import CPU, MEMORY
 from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Taint, Victim
 
 _MIB, _GIB = 2**20, 2**30

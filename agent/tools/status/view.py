@@ -7,7 +7,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from agent.policy.options import CPU, MEMORY
+from agent.model.names import CPU, MEMORY
 from agent.serve.status.model import Decision, Pod, Report, Use
 from agent.tools.status import phrases
 from agent.tools.status.phrases import amount

@@ -1,0 +1,173 @@
+"""Reads the machine: joins the API's pods with their cgroups and counters into one snapshot."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from agent.model.entry import PodEntries
+from agent.model.memo import remember_last
+from agent.model.names import MEMORY
+from agent.model.node import NodeView
+from agent.model.snapshot import Kernel, Memory, Snapshot
+from agent.model.workload import Workload
+from agent.observe.host import Host
+from agent.observe.interest import Interest
+from agent.observe.memory import MemoryGauge, ProtectedUse
+from agent.observe.pods import PodReader, PodsWanted
+from agent.observe.stuck import StuckAtHigh
+from agent.observe.usage import UsageMeter
+from cgroups import processes
+from cgroups.knobs import COMMON_KNOBS, Knob, Trait, having
+from cgroups.layout import LayoutError, discover
+from cgroups.model import Tiers
+from cgroups.tree import Tree
+from cgroups.watcher import Watcher
+
+log = logging.getLogger(__name__)
+
+_REDISCOVER_AFTER_S = 5
+
+
+class Reading(NamedTuple):
+    snapshot: Snapshot
+    tree: Tree | None
+    directories: Mapping[str, str]
+    failures: Mapping[str, str]
+    gauge: MemoryGauge | None  # To follow memory with, until the next reading.
+
+
+class Machine:
+    def __init__(
+        self, host: Host, include_system_usage: bool, own_pod: str, watcher: Watcher
+    ) -> None:
+        """`own_pod` is the namespace/name of the pod that this runs in."""
+        self._host = host
+        self._meter = UsageMeter(host, include_system_usage)
+        self._pods = PodReader(own_pod)
+        self._discovered_at: float | None = None
+        self._kernel = Kernel()
+        self._layout_failure = ""
+        self._protected = ProtectedUse()
+        self._stuck = StuckAtHigh()
+        self._memory: Memory | None = None
+        self._probed_at = -math.inf
+        self._watcher = watcher
+        self._tree: Tree | None = None
+        self._directories: Mapping[str, str] = {}
+
+    def read(
+        self,
+        now: float,
+        node: NodeView,
+        pods: tuple[Workload, ...],
+        recorded: Mapping[str, PodEntries],
+        interest: Interest,
+        has_local_changes: bool,
+    ) -> Reading:
+        self._watcher.poll()
+        tiers = self._read_tiers(now, expect_pods=any(pod.running_ids for pod in pods))
+        located, batch = _locate(pods, self._directories)
+        usage = self._meter.measure(now, self._tree, located, batch, interest)
+        tree, failures = self._tree, dict(self._meter.failures)
+        if tree is None or tiers is None:
+            snapshot = Snapshot(
+                now, node, pods, usage, recorded=recorded, has_local_changes=has_local_changes
+            )
+            return Reading(snapshot, None, {}, {"cgroups": self._layout_failure, **failures}, None)
+
+        if now - self._probed_at >= _REDISCOVER_AFTER_S:
+            self._probed_at, is_writable = now, tree.files.is_writable(tiers.besteffort)
+            if is_writable != self._kernel.is_writable:
+                self._kernel = replace(self._kernel, is_writable=is_writable)
+        wanted = PodsWanted(
+            tree, pods, located, recorded, interest.online_cgroups, interest.disk_caps
+        )
+        cgroups = self._pods.read(now, wanted)
+        if self._pods.failure:
+            failures["pod"] = self._pods.failure
+        pinned = 0, 0
+        if self._kernel.cgroup_version == 2:
+            protected = {uid: located[uid] for uid in interest.pods_with_minimum & located.keys()}
+            self._protected.update(now, tree, protected)
+            slowed = (cgroups[p.uid] for p in pods if p.memory.ratios and p.uid in cgroups)
+            self._stuck.update(now, tree, slowed, recorded)
+            pinned = self._protected.pinned_bytes(cgroups)
+            if usage and pinned[1]:
+                usage = replace(usage, droppable_bytes=max(0, usage.droppable_bytes - pinned[1]))
+        earlier, self._memory, gauge = self._memory, None, None
+        if interest.pod_memory_below_bytes and node.allocatable.get(MEMORY):
+            gauge = MemoryGauge.of(tree, self._host.meminfo_path, node, tiers, pinned)
+            try:
+                self._memory = gauge.read(located, batch, interest, earlier)
+            except (OSError, ValueError) as error:
+                failures[MEMORY] = str(error)
+        snapshot = Snapshot(
+            now,
+            node,
+            pods,
+            usage,
+            memory=self._memory,
+            working_sets=self._protected.working_sets,
+            cgroups=cgroups,
+            tiers=tiers,
+            kernel=self._kernel,
+            exited_containers=self._pods.containers.exited,
+            stuck_containers=self._stuck.container_ids,
+            misplaced_pods=self._pods.containers.misplaced_pods,
+            recorded=recorded,
+            has_local_changes=has_local_changes,
+        )
+        return Reading(snapshot, tree, self._directories, failures, gauge)
+
+    def _read_tiers(self, now: float, expect_pods: bool) -> Tiers | None:
+        tiers = None
+        try:
+            if self._tree:
+                tiers, self._directories = self._tree.read_tiers(now)
+            # kubelet may have come back with another driver or root.
+            lost = self._tree is None or (expect_pods and not self._directories)
+            last_at = self._discovered_at
+            if lost and (last_at is None or now - last_at >= _REDISCOVER_AFTER_S):
+                self._discovered_at = now
+                tiers = self._discover(now)
+        except (LayoutError, OSError, ValueError) as error:
+            if self._tree:
+                self._tree.forget_pods_except(())
+            tiers, self._tree, self._directories, self._layout_failure = None, None, {}, str(error)
+        return tiers
+
+    def _discover(self, now: float) -> Tiers:
+        layout = discover(self._host.cgroup_base, self._host.cgroup_hints)
+        if self._tree is None or self._tree.layout != layout:
+            log.info(
+                "pods are under %s (cgroup v%d, %s driver)",
+                f"{layout.mounts['cpu']}/{layout.kubepods}",
+                layout.version,
+                layout.driver,
+            )
+        self._tree = Tree(layout, self._watcher)
+        tiers, self._directories = self._tree.read_tiers(now)
+        files = self._tree.files
+        offered = frozenset(files.settings(layout.kubepods, COMMON_KNOBS)[0])
+        # These files are there or not with the kernel. Others come with a controller or a module.
+        self._pods.common_knobs = COMMON_KNOBS - (having(Trait.VENDOR) - offered)
+        self._kernel = Kernel(
+            cgroup_version=layout.version,
+            has_burst=Knob.BURST in offered,
+            has_idle=files.has_idle(layout.kubepods),
+            can_reclaim=files.can_reclaim(layout.kubepods),
+            shows_processes=processes.are_visible(),
+            is_writable=self._kernel.is_writable,
+        )
+        return tiers
+
+
+@remember_last
+def _locate(
+    pods: tuple[Workload, ...], directories: Mapping[str, str]
+) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    """The directories of all pods that have one, and of the BE pods among them, by UID."""
+    located = {p.uid: directories[p.cgroup_uid] for p in pods if p.cgroup_uid in directories}
+    return located, {p.uid: located[p.uid] for p in pods if p.is_batch and p.uid in located}
