@@ -6,9 +6,10 @@ last, and whatever stops one from being built also takes the filters away.
 
 import errno
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from netqos import hooks, links, nftables, uplinks
 from netqos.binding import Binding, addresses_in, bind, bindings_in
@@ -16,7 +17,7 @@ from netqos.classifier import Addresses
 from netqos.directions import DIRECTIONS, Direction
 from netqos.ifb import IfbBuilder, index_of
 from netqos.links import SYS_CLASS_NET, Address, Link
-from netqos.model import Journal, Rates, Shaping, Target
+from netqos.model import Audit, Change, Journal, Rates, Shaping, Target
 from netqos.netlink import Netlink
 from netqos.outcome import Outcome, explain, lost_a_race, will_last
 from netqos.tc import RefusedError, Tc
@@ -44,17 +45,12 @@ def foreign_program(veth: Link, nftables_devices: frozenset[str]) -> str | None:
     return None
 
 
-def reconcile(
-    netlink: Netlink,
-    journal: Journal,
-    report: Callable[[str, str], None],
-    shaping: Shaping | None,
-) -> Outcome:
+def reconcile(netlink: Netlink, journal: Journal, audit: Audit, shaping: Shaping | None) -> Outcome:
     """Raises OSError if the pass lost a race, or could not clear the node."""
     with closing(Tc()) as tc:
         if shaping is None:
-            return _Pass(netlink, tc, journal, report).clear("no pod is to be shaped")
-        building, refusal = _Pass(netlink, tc, journal, report), None
+            return _Pass(netlink, tc, journal, audit).clear("no pod is to be shaped")
+        building, refusal = _Pass(netlink, tc, journal, audit), None
         try:
             return building.build(shaping)
         except _UnavailableError as error:
@@ -64,7 +60,7 @@ def reconcile(
                 raise
             problem, refusal = explain(error), error
         return replace(
-            _Pass(netlink, tc, journal, report).clear(problem),
+            _Pass(netlink, tc, journal, audit).clear(problem),
             problem=problem,
             refused=refusal is not None,
             is_lasting=refusal is not None and will_last(refusal),
@@ -73,10 +69,8 @@ def reconcile(
 
 
 class _Pass:
-    def __init__(
-        self, netlink: Netlink, tc: Tc, journal: Journal, report: Callable[[str, str], None]
-    ) -> None:
-        self._netlink, self._tc, self._journal, self._report = netlink, tc, journal, report
+    def __init__(self, netlink: Netlink, tc: Tc, journal: Journal, audit: Audit) -> None:
+        self._netlink, self._tc, self._journal, self._audit = netlink, tc, journal, audit
         self._outcome = Outcome()
         self._items = set(journal.network_items())
         self._needed_items: set[str] = set()
@@ -124,7 +118,7 @@ class _Pass:
             for veth, _ in chosen
         ]
         addresses = Addresses(shaped, set().union(*behind.values()))
-        builder = IfbBuilder(self._netlink, self._tc, self._report, self._qdiscs, rates, addresses)
+        builder = IfbBuilder(self._netlink, self._tc, self._audit, self._qdiscs, rates, addresses)
         for each in DIRECTIONS:
             self._outcome.ifb_indexes[each] = builder.ensure(each, self._links.get(each.ifb))
         for veth, pods in chosen:
@@ -224,9 +218,9 @@ class _Pass:
         found = {hook: redirect.to_index for hook, redirect in state.redirects.items()}
         ifb_indexes = self._outcome.ifb_indexes
         if missing := [each for each in DIRECTIONS if found.get(each.hook) != ifb_indexes[each]]:
-            self._attach(veth, missing, own_qdisc)
             ifbs = " and ".join(direction.ifb for direction in missing)
-            self._report(f"redirected {veth.name} through {ifbs}", f"{pods[0].name} is a BE pod")
+            change = Change(f"redirected {veth.name} through {ifbs}", f"{pods[0].name} is a BE pod")
+            self._audit(change, partial(self._attach, veth, missing, own_qdisc))
         self._outcome.shaped.update({target.uid: veth for target in pods})
 
     def _attach(self, veth: Link, directions: list[Direction], own_qdisc: bool) -> None:
@@ -240,12 +234,15 @@ class _Pass:
                 self._journal.forget_network(_clsact_item(veth))  # It may be another's.
                 raise
         for direction in directions:
-            for hook, handle in state.ours:
-                if hook == direction.hook:
-                    self._tc.delete_filter(veth.index, hook, handle)
+            self._delete_filters(veth, direction.hook)
             ifb_index = self._outcome.ifb_indexes[direction]
             signature = hooks.SIGNATURES[direction.hook, own_qdisc]
             self._tc.add_redirect(veth.index, direction.hook, signature, ifb_index)
+
+    def _delete_filters(self, veth: Link, only_hook: int | None = None) -> None:
+        for hook, handle in self._hooks[veth.index].ours:
+            if only_hook in (None, hook):
+                self._tc.delete_filter(veth.index, hook, handle)
 
     def _made_clsact(self, veth: Link) -> bool:
         state = self._hooks[veth.index]
@@ -254,23 +251,22 @@ class _Pass:
     def _release(self, veth: Link, why: str) -> bool:
         """Take ours off a veth. True if our qdisc had to stay for someone else's filters."""
         state, made_clsact = self._hooks[veth.index], self._made_clsact(veth)
-        for hook, handle in state.ours:
-            self._tc.delete_filter(veth.index, hook, handle)
         if state.ours:
-            self._report(f"removed the filters from {veth.name}", why)
+            change = Change(f"removed the filters from {veth.name}", why)
+            self._audit(change, partial(self._delete_filters, veth))
         if made_clsact:
             # Looked at afresh, because deleting the qdisc deletes whatever is on it.
             if hooks.read_filters(self._netlink, veth.index).foreign:
                 return True
-            self._tc.delete_clsact(veth.index)
-            self._report(f"removed the clsact qdisc from {veth.name}", why)
+            change = Change(f"removed the clsact qdisc from {veth.name}", why)
+            self._audit(change, partial(self._tc.delete_clsact, veth.index))
         return False
 
     def _delete_ifbs(self, why: str) -> None:
         for direction in DIRECTIONS:
             if (found := self._links.get(direction.ifb)) and found.kind == "ifb":
-                self._tc.delete_link(found.index)
-                self._report(f"deleted {found.name}", why)
+                change = Change(f"deleted {found.name}", why)
+                self._audit(change, partial(self._tc.delete_link, found.index))
 
     def _remember(self, item: str) -> None:
         if item not in self._items:

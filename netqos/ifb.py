@@ -4,6 +4,7 @@ import errno
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from netqos import classifier, htb
@@ -11,7 +12,7 @@ from netqos.cap import lowest_cap_bps
 from netqos.directions import Direction
 from netqos.hooks import Qdisc, read_qdiscs
 from netqos.links import Link
-from netqos.model import Rates
+from netqos.model import Audit, Change, Rates
 from netqos.netlink import Netlink
 from netqos.tc import Tc
 
@@ -30,7 +31,7 @@ def index_of(name: str) -> int | None:
 class IfbBuilder:
     netlink: Netlink
     tc: Tc
-    report: Callable[[str, str], None]
+    audit: Audit
     qdiscs: Mapping[tuple[int, int], Qdisc]
     rates: Rates
     addresses: classifier.Addresses
@@ -39,13 +40,12 @@ class IfbBuilder:
         """Build whatever part is missing, and return the ifindex."""
         name = direction.ifb
         if found is None:
-            self._create(name)
-            self.report(f"created {name}", f"BE pods share one {direction.name} cap")
+            self._create(direction)
         if (index := index_of(name)) is None:
             raise OSError(errno.ENODEV, f"{name} has been deleted")
         if not htb.has_root(self.qdiscs, index):
-            self.tc.add_htb(index)
-            self.report(f"added an HTB qdisc to {name}", "it enforces the cap")
+            change = Change(f"added an HTB qdisc to {name}", "it enforces the cap")
+            self.audit(change, partial(self.tc.add_htb, index))
         try:
             self._arrange_classes(direction, index)
         except OSError as error:
@@ -53,32 +53,45 @@ class IfbBuilder:
                 raise OSError(errno.EAGAIN, f"the qdisc of {name} has been deleted") from error
             raise
         if found is None or not found.up:
-            self.tc.bring_up(index, has_ipv6=Path("/proc/sys/net/ipv6/conf", name).exists())
-            self.report(f"brought {name} up", "it drops packets while it is down")
+            has_ipv6 = Path("/proc/sys/net/ipv6/conf", name).exists()
+            change = Change(f"brought {name} up", "it drops packets while it is down")
+            self.audit(change, partial(self.tc.bring_up, index, has_ipv6))
         return index
 
     def _arrange_classes(self, direction: Direction, index: int) -> None:
+        def write(
+            what: str, class_id: int, function: Callable[..., None], *arguments: object
+        ) -> None:
+            why, figures = (
+                "each BE pod has a class under the cap",
+                {"class": f"1:{class_id & 0xFFFF:x}"},
+            )
+            change = Change(f"{what} on {direction.ifb}", why, figures, is_routine=True)
+            self.audit(change, partial(function, self.netlink, index, *arguments))
+
         netlink, limit_bytes = self.netlink, htb.queue_bytes(self.rates)
         classes, present = htb.read_classes(netlink, index), classifier.read_rules(netlink, index)
         leaves, rules = classifier.layout(direction, self.addresses, dict(present.keys()))
         if htb.CAP_CLASS not in classes:
-            htb.set_cap(netlink, index, lowest_cap_bps(self.rates))
+            write("added the cap", htb.CAP_CLASS, htb.set_cap, lowest_cap_bps(self.rates))
         for class_id, leaf in leaves.items():
             if class_id not in classes:
-                htb.add_leaf(netlink, index, class_id, leaf)
+                write("added a class", class_id, htb.add_leaf, class_id, leaf)
             if not htb.is_queue(self.qdiscs.get((index, class_id)), limit_bytes):
-                htb.set_queue(netlink, index, class_id, limit_bytes)
+                write("set a queue", class_id, htb.set_queue, class_id, limit_bytes)
         for rule in present.keys() - rules:
-            classifier.delete_rule(netlink, index, rule, present[rule])
+            write("deleted a rule", rule.class_id, classifier.delete_rule, rule, present[rule])
         for rule in sorted(rules - present.keys()):
-            classifier.add_rule(netlink, index, rule)
+            write("added a rule", rule.class_id, classifier.add_rule, rule)
         for class_id in classes - leaves.keys() - {htb.CAP_CLASS}:
-            htb.delete_leaf(netlink, index, class_id)
+            write("deleted a class", class_id, htb.delete_leaf, class_id)
 
-    def _create(self, name: str) -> None:
+    def _create(self, direction: Direction) -> None:
         loaded = Path("/sys/module/ifb").exists()
         absent = [] if loaded else [each for each in _MODULE_DEVICES if index_of(each) is None]
-        self.tc.add_ifb(name)
+        change = Change(f"created {direction.ifb}", f"BE pods share one {direction.name} cap")
+        self.audit(change, partial(self.tc.add_ifb, direction.ifb))
         for each in absent:
             if index := index_of(each):
-                self.tc.delete_link(index)
+                change = Change(f"deleted {each}", "loading the module made it", is_routine=True)
+                self.audit(change, partial(self.tc.delete_link, index))

@@ -1,6 +1,6 @@
 """What the agent asks of the shaper and what it hears back. Plain data, safe for policies."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -58,6 +58,21 @@ class Status:
     settled: bool = False
     # Why the journal cannot be saved, while new shaping waits for it.
     journal_failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One write to tc or to a link, described for the audit."""
+
+    what: str  # In the past tense, such as "removed the filters from veth0".
+    why: str
+    figures: Mapping[str, int | str] = field(default_factory=dict)
+    # Upkeep that is too frequent for the log, such as a move of the cap.
+    is_routine: bool = False
+
+
+# Is handed every write. It calls the write, and lets its errors through.
+Audit = Callable[[Change, Callable[[], None]], None]
 
 
 class Journal(Protocol):

@@ -9,15 +9,15 @@ from netqos import htb
 from netqos.cap import Controller, Reading, highest_cap_bps
 from netqos.directions import Direction
 from netqos.links import SYS_CLASS_NET
-from netqos.model import Rates
+from netqos.model import Audit, Change, Rates
 from netqos.netlink import Netlink
 
 
 class Regulator:
     """Holds the uplink's counters open: a pread costs microseconds, a dump of links far more."""
 
-    def __init__(self, direction: Direction, netlink: Netlink, rates: Rates) -> None:
-        self._direction, self._netlink = direction, netlink
+    def __init__(self, direction: Direction, netlink: Netlink, audit: Audit, rates: Rates) -> None:
+        self._direction, self._netlink, self._audit = direction, netlink, audit
         self.controller = Controller(rates)
         self.cap_in_force_bps: int | None = None
         self.due_s = 0.0
@@ -38,19 +38,19 @@ class Regulator:
         except OSError:  # A device has just gone: readings are unknown until the next pass.
             self.close()
         self.controller.retune(rates)
-        self._set_cap(self.controller.cap_bps)
+        self._set_cap(self.controller.cap_bps, "the pods, devices or rates may have changed")
 
     def regulate(self, now_s: float) -> bool:
         """Read the counters and move the cap. False if either failed."""
         reading = self._read()
         self.controller.observe(reading)
         if self.controller.cap_bps != self.cap_in_force_bps:
-            self._set_cap(self.controller.cap_bps)
+            self._set_cap(self.controller.cap_bps, "it follows online traffic")
         self.due_s = now_s + self.controller.interval_ns / 1e9
         return reading is not None and self.cap_in_force_bps is not None
 
     def lift(self) -> None:
-        self._set_cap(highest_cap_bps(self.controller.rates))
+        self._set_cap(highest_cap_bps(self.controller.rates), "nothing will move it any more")
 
     def close(self) -> None:
         while self._fds:
@@ -65,9 +65,11 @@ class Regulator:
                 return Reading(time.monotonic_ns(), uplink_bytes, be_bytes)
         return None
 
-    def _set_cap(self, cap_bps: int) -> None:
+    def _set_cap(self, cap_bps: int, why: str) -> None:
+        figures = {"cap_bps": cap_bps}
+        change = Change(f"set the {self._direction.name} cap", why, figures, is_routine=True)
         try:
-            htb.set_cap(self._netlink, self._ifb_index, cap_bps)
+            self._audit(change, lambda: htb.set_cap(self._netlink, self._ifb_index, cap_bps))
             self.cap_in_force_bps = cap_bps
         except OSError:
             self.cap_in_force_bps = None

@@ -4,7 +4,6 @@ import math
 import os
 import select
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from netqos import htb, nftables
 from netqos.bypass import BypassWatch
 from netqos.datapath import anything_left, reconcile
 from netqos.directions import DIRECTIONS, Direction
-from netqos.model import Journal, Shaping, Status
+from netqos.model import Audit, Journal, Shaping, Status
 from netqos.netlink import Events, Netlink
 from netqos.outcome import Outcome, explain, lost_a_race
 from netqos.regulator import Regulator
@@ -33,8 +32,8 @@ _EARLY_SHARE = 0.5
 class Worker:
     """The sockets, counters and deadlines of the thread."""
 
-    def __init__(self, journal: Journal, report: Callable[[str, str], None]) -> None:
-        self._journal, self._report = journal, report
+    def __init__(self, journal: Journal, audit: Audit) -> None:
+        self._journal, self._audit = journal, audit
         self._wanted: Shaping | None = None
         self._outcome = Outcome()
         self._netlink: Netlink | None = None
@@ -176,7 +175,7 @@ class Worker:
             self._events = self._events or Events()
             with suppress(OSError):  # No nftables, or no permission, which the pass will report.
                 self._ruleset_events = self._ruleset_events or nftables.RulesetEvents()
-        return reconcile(self._netlink, self._journal, self._report, self._wanted)
+        return reconcile(self._netlink, self._journal, self._audit, self._wanted)
 
     def _start_regulating(self) -> None:
         outcome = self._outcome
@@ -186,7 +185,9 @@ class Worker:
             return
         for direction in DIRECTIONS:
             if direction not in self._regulators:
-                self._regulators[direction] = Regulator(direction, self._netlink, outcome.rates)
+                self._regulators[direction] = Regulator(
+                    direction, self._netlink, self._audit, outcome.rates
+                )
             index = outcome.ifb_indexes[direction]
             self._regulators[direction].follow(index, outcome.uplinks, outcome.rates)
         self._check_due_s = min(self._check_due_s, time.monotonic())

@@ -291,13 +291,40 @@ def _interfere(option, value):
     Tc._call, Netlink.change = call, change
 
 
+def _strict_audit(reports):
+    """Notes what the agent would log. A write that bypasses it fails, and with it the test."""
+    from netqos.netlink import Netlink
+    from netqos.tc import Tc
+
+    under_way = []
+
+    def only_audited(real):
+        def guarded(*args, **kwargs):
+            assert under_way, "a write bypassed the audit"
+            real(*args, **kwargs)
+
+        return guarded
+
+    def audit(change, write):
+        under_way.append(change)
+        try:
+            write()
+        finally:
+            under_way.pop()
+        if not change.is_routine:
+            reports.append(change.what)
+
+    Tc._call, Netlink.change = only_audited(Tc._call), only_audited(Netlink.change)
+    return audit
+
+
 def _shape(journal_path, *option):
     from netqos.shaper import Shaper
 
     if option:
         _interfere(*option)
     journal, faults, reports, changes = _ledger(journal_path), _Faults(), [], []
-    shaper = Shaper(journal, lambda what, _: reports.append(what), lambda: changes.append(1))
+    shaper = Shaper(journal, _strict_audit(reports), lambda: changes.append(1))
     for command in map(json.loads, sys.stdin):
         faults.follow(command)
         if command.get("want"):
@@ -320,9 +347,9 @@ def _shape(journal_path, *option):
 
 def _kill_at_every_step(journal_path, command):
     """Fork a shaper for each line of input, which dies before the change that the line numbers."""
-    import agent.ledger  # noqa: F401
     import pyroute2  # noqa: F401 (once, for all of them)
 
+    import agent.store.ledger  # noqa: F401
     import netqos.shaper  # noqa: F401
 
     for line in sys.stdin:
@@ -337,7 +364,7 @@ def _kill_at_every_step(journal_path, command):
 def _settle(journal_path, wishes):
     from netqos.shaper import Shaper
 
-    shaper = Shaper(_ledger(journal_path), lambda *_: None, lambda: None)
+    shaper = Shaper(_ledger(journal_path), lambda _, write: write(), lambda: None)
     for wish in wishes:
         shaper.want(wish and _shaping(*wish))
         until(lambda: shaper.status().settled)

@@ -22,7 +22,7 @@ class HeldJournal:
 @pytest.fixture
 def held():
     journal = HeldJournal()
-    shaper = Shaper(journal, lambda what, why: None, lambda: None)
+    shaper = Shaper(journal, lambda change, write: write(), lambda: None)
     yield shaper, journal
     journal.released.set()
     shaper.stop()
