@@ -17,7 +17,7 @@ from rich.console import Console
 from agent.model.node import NodeView
 from agent.policy.options import Feature, Options
 from agent.store.last_config import LastConfig
-from agent.tools.doctor import running_agent
+from agent.tools import running_agent
 from agent.tools.doctor.check_cluster import NEEDED
 from agent.tools.doctor.diagnosis import diagnose
 from agent.tools.doctor.facts import (
@@ -305,6 +305,7 @@ def test_it_asks_for_exactly_the_rights_that_the_manifests_grant():
     [
         ("/opt/pumice/bin/python3 /opt/pumice/bin/pumice agent --v=4", ["--v=4"]),
         ("python -m agent agent", []),
+        ("python -E /bin/pumice agent --v=4", ["--v=4"]),
         ("pumice doctor agent", None),
         ("sh -c pumice agent", None),
         ("python", None),

@@ -26,7 +26,7 @@ def doctor(context: click.Context, /, as_json: bool, **flags: Any) -> None:
     """
     from rich.console import Console
 
-    from agent.tools.doctor import running_agent
+    from agent.tools import running_agent
     from agent.tools.doctor.diagnosis import diagnose
     from agent.tools.doctor.gather import gather
     from agent.tools.doctor.render import render
@@ -34,17 +34,8 @@ def doctor(context: click.Context, /, as_json: bool, **flags: Any) -> None:
     logs.configure(flags["verbosity"], as_json=flags["logging_format"] == "json")
     flags_from = "doctor's own; no agent runs in this container"
     if running := running_agent.find():
-        given = {
-            name: value
-            for name, value in flags.items()
-            if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        }
-        theirs = agent.make_context("agent", running.arguments)
-        flags |= {
-            name: value
-            for name, value in theirs.params.items()
-            if theirs.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        } | given
+        given = {name: value for name, value in _given(context).items() if name in flags}
+        flags |= _given(agent.make_context("agent", running.arguments)) | given
         flags_from = f"the running agent's (process {running.pid})"
         flags_from += ", under those given here" if given else ""
     diagnosis = diagnose(gather(settings_from(flags)))
@@ -55,3 +46,12 @@ def doctor(context: click.Context, /, as_json: bool, **flags: Any) -> None:
         render(diagnosis, flags_from, Console())
     if not diagnosis.ok:
         raise SystemExit(1)
+
+
+def _given(context: click.Context) -> dict[str, Any]:
+    """The flags that were written on the command line."""
+    return {
+        name: value
+        for name, value in context.params.items()
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }

@@ -53,12 +53,15 @@ def status(
 
 def _discover(state_dir: Path, port: int | None) -> tuple[str, int]:
     from agent.store import address
+    from agent.tools import running_agent
 
     def listener(arguments: list[str]) -> tuple[str, int]:
         flags = agent.make_context("agent", arguments, resilient_parsing=True).params
         return flags["healthz_address"] or "", flags["healthz_port"]
 
-    for found in (address.noted(state_dir), *map(listener, address.agents_arguments())):
+    # A dry run leaves no note, so its flags are all there is.
+    running = (listener(each.arguments) for each in running_agent.under_same_mounts())
+    for found in (address.noted(state_dir), *running):
         if found and found[1] and port in (None, found[1]):
             return found
     return "", port or listener([])[1]

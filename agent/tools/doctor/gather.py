@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import psutil
 
 from agent.daemon.settings import Settings
 from agent.store import last_config
@@ -65,7 +66,7 @@ def read_state(directory: Path) -> StateFacts:
         problem = f"{nearest} is not a directory"
     elif not os.access(nearest, os.W_OK | os.X_OK):
         problem = f"{nearest} is not writable"
-    elif (disk := os.statvfs(nearest)).f_blocks and not disk.f_bfree:
+    elif (disk := psutil.disk_usage(str(nearest))).total and disk.used == disk.total:
         problem = f"the file system of {nearest} is full"
     # Not LastConfig, which would move a damaged file aside.
     try:

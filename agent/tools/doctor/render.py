@@ -7,6 +7,7 @@ from rich.text import Text
 from agent.tools.doctor.diagnosis import Diagnosis, FeatureReport
 from agent.tools.doctor.findings import Finding, Verdict
 from agent.tools.doctor.switches import Position
+from kube.logs import printable
 
 _STYLES = {
     Verdict.WORKS: "green",
@@ -74,4 +75,4 @@ def _summary(diagnosis: Diagnosis) -> Text:
 
 def _plain(text: str, style: str = "") -> Text:
     """Labels, paths and the API's answers may hold markup or control characters."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
