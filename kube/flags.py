@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from kube.text import quoted
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -54,7 +56,7 @@ def switch(name: str, **attributes: Any) -> Callable[[Command], Command]:
 def matching(pattern: str, meaning: str) -> Callable[[click.Context, click.Parameter, str], str]:
     def check(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
         if value and not re.fullmatch(pattern, value):
-            raise click.BadParameter(f"{value!r} is not {meaning}")
+            raise click.BadParameter(f"{quoted(value)} is not {meaning}")
         return value
 
     return check
@@ -63,7 +65,7 @@ def matching(pattern: str, meaning: str) -> Callable[[click.Context, click.Param
 def _verbosity(_context: click.Context, _parameter: click.Parameter, value: str) -> int:
     level = value.removeprefix("=")  # Go reads -v=2 as 2.
     if not level.isdecimal():
-        raise click.BadParameter(f"{value!r} is not a number")
+        raise click.BadParameter(f"{quoted(value)} is not a number")
     return int(level)
 
 

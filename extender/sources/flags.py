@@ -1,42 +1,15 @@
 """The flags that say where load figures come from. `choice.py` adds --config and the variables."""
 
-import re
 from pathlib import Path
-from typing import Any
 
 import click
-import durationpy
 
+from kube.durations import Seconds
 from kube.flags import Command, with_flags
 
 METRICS_SERVER, PROMETHEUS, SIGNALFX = "KubernetesMetricsServer", "Prometheus", "SignalFx"
 AGENTS = "Pumice"
 PROVIDERS = (METRICS_SERVER, PROMETHEUS, SIGNALFX, AGENTS)
-
-_NUMBER = r"[0-9]{1,9}(\.[0-9]{1,9})?"
-
-
-class Seconds(click.ParamType[float]):
-    """A Go duration, or a bare number of seconds."""
-
-    name = "duration"
-
-    def __init__(self, shortest: str, longest: str) -> None:
-        self._limits = shortest, longest
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        given = str(value).strip()
-        text = f"{given}s" if re.fullmatch(_NUMBER, given) else given
-        if not re.fullmatch(f"({_NUMBER}(ms|s|m|h)){{1,4}}", text):
-            self.fail(f"{given[:40]!r} is not a duration like 30, 30s, 5m or 1h30m", param, ctx)
-        seconds, low, high = (
-            durationpy.from_str(each).total_seconds() for each in (text, *self._limits)
-        )
-        if not low <= seconds <= high:
-            self.fail(f"{given!r} is not from {' to '.join(self._limits)}", param, ctx)
-        return seconds
 
 
 def _filled(_context: click.Context, _parameter: click.Parameter, value: str) -> str:

@@ -11,6 +11,7 @@ from extender.sources.flags import PROMETHEUS
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError, Stat
 from extender.sources.promql import PromQl, Sample
+from kube.durations import in_one_unit
 
 # A range can follow only a selector. Anything else needs a subquery.
 _SELECTOR = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*\s*(\{[^{}]*\})?")
@@ -82,7 +83,7 @@ class Prometheus:
 
 def _queries(expression: str, window_s: int) -> tuple[str, str, str, str]:
     """For the latest value, the mean, the deviation and the time of the last sample."""
-    window = f"{window_s}s" if window_s % 60 else f"{window_s // 60}m"
+    window = in_one_unit(window_s)
     steps = f"[{window}:{max(1, window_s // _SUBQUERY_STEPS)}s]"
     if _SELECTOR.fullmatch(expression):
         term, ranged = expression, f"{expression}[{window}]"

@@ -20,6 +20,7 @@ from extender.sources.watcher_format import (
     WatcherMetrics,
     Window,
 )
+from kube.durations import in_one_unit
 
 
 def routes(
@@ -53,7 +54,7 @@ class _Answers:
     def __init__(self, source_name: str, window_s: int) -> None:
         self._source_name = source_name
         self._window_s = window_s
-        self._duration = f"{window_s}s" if window_s % 60 else f"{window_s // 60}m"
+        self._duration = in_one_unit(window_s)
         self._readings: Mapping[str, Reading] | None = None
         self._encoded: bytes | None = None
         self.current: Mapping[str, Reading] = {}

@@ -2,9 +2,11 @@
 
 import click
 
-from extender.sources.flags import AGENTS, PROMETHEUS, Seconds
+from extender.sources.flags import AGENTS, PROMETHEUS
 from extender.telemetry.policy import METRIC_NAME
+from kube.durations import Seconds
 from kube.flags import Command, with_flags
+from kube.text import quoted
 
 CUSTOM_METRICS = "CustomMetrics"
 
@@ -14,7 +16,7 @@ def _queries(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
     for value in values:
         name, _equals, expression = (part.strip() for part in value.partition("="))
         if not (METRIC_NAME.fullmatch(name) and expression):
-            raise click.BadParameter(f"{value[:60]!r} is not like metric_name=expression")
+            raise click.BadParameter(f"{quoted(value)} is not like metric_name=expression")
         if name in queries:
             raise click.BadParameter(f"{name} is given twice")
         queries[name] = expression

@@ -125,6 +125,7 @@ def test_warnings_leave_the_json_alone():
         (["-", "--cpu-column=load"], '<stdin>: --cpu-column: "load" is not one of'),
         (["-", "--span=1d"], "--span is for Prometheus"),
         (["-", "--job-length=60"], "is not a duration like"),
+        (["-", "--job-length=999999999w"], "is not from 1s to 366d"),
         (["-", "--job-percent=nan"], "--job-percent"),
         (["-", "--time-zone=Mars/Base"], "is not a zone"),
         (["-", "--chart=a.gif"], ".png or .svg"),

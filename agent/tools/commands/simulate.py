@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,25 @@ import click
 from agent.policy.options import Policy
 from agent.tools.commands.config import node_label_flag
 from agent.tools.commands.flags import json_flag
-from kube.flags import object_name
+from kube.durations import Seconds
+from kube.flags import Command, object_name
 from kube.text import quoted
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION_PART = r"(\d{1,9}(?:\.\d+)?)([smhdw])"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def _duration_s(_context: click.Context, _parameter: click.Parameter, text: str) -> int:
-    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise click.BadParameter(f"{quoted(text)} is not a duration like 90s, 5m, 1h30m or 14d")
-    seconds = round(sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_DURATION_PART, text)))
-    if not 1 <= seconds <= 366 * _SECONDS["d"]:
-        raise click.BadParameter(f"{quoted(text)} is not from 1s to 366d")
-    return seconds
+def _duration_flag(
+    name: str, variable: str, default: str, help: str
+) -> Callable[[Command], Command]:
+    """In whole seconds, as the replay counts them."""
+    return click.option(
+        name,
+        variable,
+        type=Seconds("1s", "366d", needs_unit=True),
+        default=default,
+        callback=lambda _context, _parameter, seconds: round(seconds),
+        help=help,
+    )
 
 
 def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> tzinfo | None:
@@ -90,14 +95,7 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
     callback=_a_number,
     help="Its share of memory; else the same.",
 )
-@click.option(
-    "--job-length",
-    "job_s",
-    default="1h",
-    metavar="DURATION",
-    callback=_duration_s,
-    help="How long a job runs.",
-)
+@_duration_flag("--job-length", "job_s", "1h", help="How long a job runs.")
 @click.option("--bounds", is_flag=True, help="Also extend at ratio 100, and an oracle.")
 @click.option(
     "--chart",
@@ -121,22 +119,8 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 @click.option("--node", callback=object_name, help="Prometheus: the node whose pods to replay.")
 @click.option("--query", metavar="PROMQL", help="Prometheus: your own query for CPU use.")
 @click.option("--memory-query", metavar="PROMQL", help="Prometheus: your own query for memory use.")
-@click.option(
-    "--span",
-    "span_s",
-    default="14d",
-    metavar="DURATION",
-    callback=_duration_s,
-    help="Prometheus: how far back from now.",
-)
-@click.option(
-    "--step",
-    "step_s",
-    default="1m",
-    metavar="DURATION",
-    callback=_duration_s,
-    help="Prometheus: the time between readings.",
-)
+@_duration_flag("--span", "span_s", "14d", help="Prometheus: how far back from now.")
+@_duration_flag("--step", "step_s", "1m", help="Prometheus: the time between readings.")
 @click.option("--token-file", type=_FILE, help="Prometheus: holds a bearer token.")
 @click.option("--ca-file", type=_FILE, help="Prometheus: the CA certificate to trust.")
 @click.pass_context
