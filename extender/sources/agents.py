@@ -10,11 +10,11 @@ import aiohttp
 from msgspec import Struct
 
 from extender.nodes import NodeFacts
-from extender.sources.endpoint import decode, download, open_session
 from extender.sources.figures import share, some_of
 from extender.sources.flags import AGENTS
 from extender.sources.model import Reading, Round, Source, SourceError
 from extender.sources.window import Windows
+from kube.sources.endpoint import decode, download, open_session
 
 _VERSION = 1
 _AT_ONCE = 64

@@ -11,15 +11,16 @@ import click
 from extender.nodes import RESOURCES
 from extender.plugin_config import PluginConfig
 from extender.sources.agents import Agents, AgentsWithFallback
-from extender.sources.endpoint import Endpoint, Token, Trust
 from extender.sources.flags import AGENTS, METRICS_SERVER, PROMETHEUS, PROVIDERS, SIGNALFX
 from extender.sources.load_watcher import LoadWatcher
 from extender.sources.metrics_server import MetricsServer
 from extender.sources.model import Source, SourceError
 from extender.sources.prometheus import Prometheus
-from extender.sources.promql import PromQl
 from extender.sources.signalfx import SignalFx
 from kube.client import Api
+from kube.sources.credentials import Token, Trust
+from kube.sources.endpoint import Endpoint
+from kube.sources.prometheus import PromQl
 
 log = logging.getLogger(__name__)
 

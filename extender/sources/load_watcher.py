@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 
 from extender.nodes import NodeFacts
-from extender.sources.endpoint import Endpoint, decode
 from extender.sources.figures import percent
 from extender.sources.model import Reading, Round, SourceError, Stat
 from extender.sources.watcher_format import (
@@ -16,6 +15,7 @@ from extender.sources.watcher_format import (
     Metric,
     WatcherMetrics,
 )
+from kube.sources.endpoint import Endpoint, decode
 
 
 class LoadWatcher:

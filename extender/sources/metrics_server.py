@@ -7,13 +7,14 @@ from datetime import datetime
 import msgspec
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.endpoint import decode, quoted
 from extender.sources.figures import share
 from extender.sources.flags import METRICS_SERVER
 from extender.sources.model import Reading, Round, SourceError
 from extender.sources.window import Windows
 from kube.client import Api, ApiError
 from kube.quantity import amount
+from kube.sources.endpoint import decode
+from kube.sources.errors import excerpt
 
 _PATH = "/apis/metrics.k8s.io/v1beta1/nodes"
 _HINTS = {
@@ -49,7 +50,7 @@ class MetricsServer:
             body = self._api.get(_PATH)
         except ApiError as error:
             hint = _HINTS.get(error.status or 0, "")
-            raise SourceError(f"cannot list {_PATH}: {quoted(str(error))}{hint}") from error
+            raise SourceError(f"cannot list {_PATH}: {excerpt(str(error))}{hint}") from error
         readings, now = {}, time.time()
         for item in decode(body, _Listing, "a NodeMetricsList").items or ():
             if (node := nodes.get(item.metadata.name)) and item.timestamp and item.usage:

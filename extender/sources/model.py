@@ -7,10 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from extender.nodes import NodeFacts
-
-
-class SourceError(Exception):
-    """A round gave nothing. The message is for the operator, and holds no credential."""
+from kube.sources.errors import SourceError as SourceError
 
 
 class Stat(Struct, frozen=True, gc=False):

@@ -5,13 +5,14 @@ import time
 from collections.abc import Mapping
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.endpoint import quoted
 from extender.sources.figures import Timed, joined, percent
 from extender.sources.flags import PROMETHEUS
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError, Stat
-from extender.sources.promql import PromQl, Sample
 from kube.durations import in_one_unit
+from kube.sources.errors import excerpt
+from kube.sources.prometheus import PromQl, Sample
+from kube.text import quoted
 
 # A range can follow only a selector. Anything else needs a subquery.
 _SELECTOR = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*\s*(\{[^{}]*\})?")
@@ -44,7 +45,7 @@ class Prometheus:
         queries, asked_at = self._queries[resource], time.time()
         answers = self._client.query_all(queries)
         failed = [
-            f"the {resource} query `{quoted(query)}` failed: {answer}"
+            f"the {resource} query `{excerpt(query)}` failed: {answer}"
             for query, answer in zip(queries, answers, strict=True)
             if isinstance(answer, SourceError)
         ]
@@ -68,7 +69,7 @@ class Prometheus:
         if failed:
             problems.append(failed[0])
         elif not found:
-            problems.append(f"the {resource} query `{quoted(queries[0])}` {self._lack(latest)}")
+            problems.append(f"the {resource} query `{excerpt(queries[0])}` {self._lack(latest)}")
         return found
 
     def _lack(self, latest: _Series) -> str:
@@ -78,7 +79,7 @@ class Prometheus:
         if not any(values):
             return f"gave no series with the label {self._node_label}"
         example = quoted(min(filter(None, values)))
-        return f'gave no share of a known node, but the likes of {self._node_label}="{example}"'
+        return f"gave no share of a known node, but the likes of {self._node_label}={example}"
 
 
 def _queries(expression: str, window_s: int) -> tuple[str, str, str, str]:

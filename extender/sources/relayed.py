@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import urllib3
 
-from extender.sources.allowance import Allowance
 from extender.sources.model import SourceError
 from kube.client import Api, ApiError
+from kube.sources.allowance import Allowance
 
 _RELAYED = ("/apis/metrics.k8s.io", "/apis/custom.metrics.k8s.io")
 _TIMEOUT_S = 10

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.endpoint import Endpoint, decode, quoted
 from extender.sources.figures import Timed, joined, percent
 from extender.sources.flags import SIGNALFX
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError
 from extender.sources.window import stat_of
+from kube.sources.endpoint import Endpoint, decode
+from kube.sources.errors import excerpt
 
 _RESOLUTION_MS = 60_000
 _MAX_SERIES = 10_000  # The most that one search gives.
@@ -61,7 +62,7 @@ class SignalFx:
             except SourceError as error:
                 problem = f"failed: {error}"
             if problem:
-                problems.append(f"the query `{quoted(query)}` {problem}")
+                problems.append(f"the query `{excerpt(query)}` {problem}")
         cpu, memory = found.values()
         if not cpu and not memory:
             raise SourceError("; ".join(problems))

@@ -10,11 +10,12 @@ from http import HTTPStatus
 from kubernetes.utils.quantity import parse_quantity
 from msgspec import Raw, Struct
 
-from extender.sources.endpoint import decode, quoted
 from extender.sources.model import SourceError
 from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value, split
 from extender.telemetry.pacing import in_turns
 from kube.client import Api, ApiError
+from kube.sources.endpoint import decode
+from kube.sources.errors import excerpt
 
 _GROUP = "/apis/custom.metrics.k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
@@ -80,7 +81,7 @@ class CustomMetrics:
 
 
 def _explained(error: ApiError) -> SourceError:
-    return SourceError(f"{_GROUP}: {quoted(str(error))}{_HINTS.get(error.status or 0, '')}")
+    return SourceError(f"{_GROUP}: {excerpt(str(error))}{_HINTS.get(error.status or 0, '')}")
 
 
 def _values(items: list[Raw], roster: Roster) -> Iterator[list[Value]]:

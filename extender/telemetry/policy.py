@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from extender.sources.endpoint import quoted
 from kube.objects import Object
 from kube.quantity import INT64_MAX
+from kube.sources.errors import excerpt
 
 GROUP_PATH = "/apis/telemetry.intel.com/v1alpha1"
 LABEL_PREFIX = "telemetry.aware.scheduling."
@@ -120,7 +120,7 @@ def _filled(bare: Policy, spec: msgspec.Raw) -> Policy:
     try:
         written = msgspec.json.decode(spec, type=_Spec).strategies
     except (msgspec.DecodeError, RecursionError) as error:
-        raise _RefusalError(f"its spec cannot be read: {quoted(str(error))}") from None
+        raise _RefusalError(f"its spec cannot be read: {excerpt(str(error))}") from None
     problems, strategies = list[str](), dict[str, Strategy]()
     for kind, strategy in sorted(written.items()):
         if kind not in STRATEGIES:

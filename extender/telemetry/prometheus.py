@@ -9,9 +9,9 @@ from msgspec import Raw
 
 from extender.sources.hosts import Hosts
 from extender.sources.model import SourceError
-from extender.sources.promql import PromQl, samples_of, series_of
 from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value, split
 from extender.telemetry.pacing import in_turns
+from kube.sources.prometheus import PromQl, samples_of, series_of
 
 _AT_ONCE = 4
 _SERIES_IN_A_TURN = 60

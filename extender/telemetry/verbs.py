@@ -11,12 +11,12 @@ import numpy as np
 from extender import preemption, protocol
 from extender.decoding import BadRequestError
 from extender.metrics import Metrics
-from extender.sources.endpoint import quoted
 from extender.standing import Standing
 from extender.telemetry.columns import Roster
 from extender.telemetry.rules import UNRANKED
 from extender.telemetry.verdicts import Verdict, Verdicts
 from kube.objects import Pod
+from kube.sources.errors import excerpt
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class TelemetryVerbs:
             raise _NoVerdictError("not_ready", verdicts)
         path = f"{pod.metadata.namespace or 'default'}/{name}"
         if (verdict := verdicts.by_policy.get(path)) is None:
-            raise _NoVerdictError("unknown_policy", f"the TASPolicy {quoted(path)} does not exist")
+            raise _NoVerdictError("unknown_policy", f"the TASPolicy {excerpt(path)} does not exist")
         if why := verdict.policy.refusal:
             raise _NoVerdictError("invalid_policy", f"the TASPolicy {path} is not in force: {why}")
         if is_filter and not verdict.policy.dontschedule.metrics <= verdicts.metric_states.keys():
@@ -115,7 +115,7 @@ class TelemetryVerbs:
         self._unjudged[error.cause].inc()
         if (now := time.monotonic()) - self._warned_at >= _WARN_EVERY_S:
             self._warned_at = now
-            path = quoted(f"{pod.metadata.namespace}/{pod.metadata.name}")
+            path = excerpt(f"{pod.metadata.namespace}/{pod.metadata.name}")
             log.warning("no telemetry verdict for pod %s: %s", path, error)
 
 

@@ -6,8 +6,8 @@ from http import HTTPStatus
 from typing import Any
 
 from extender.metrics import Metrics
-from extender.sources.endpoint import quoted
 from kube.client import Api, ApiError
+from kube.sources.errors import excerpt
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Writes:
             self._count("overtaken" if error.status in _OVERTAKEN else "failed")
             if error.status not in (*_OVERTAKEN, self._logged):
                 self._logged = error.status
-                cause = quoted(str(error))
+                cause = excerpt(str(error))
                 log.warning(
                     "cannot write the %s of %s, and will retry: %s", self._kind, path, cause
                 )

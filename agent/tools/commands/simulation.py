@@ -24,6 +24,8 @@ from agent.tools.simulate.csv_trace import Hints, read_csv
 from agent.tools.simulate.model import Scenario, Trace
 from agent.tools.simulate.readings import TraceError, Units, Warn
 from agent.tools.simulate.table import MAX_BYTES
+from kube.logs import printable
+from kube.sources.errors import SourceError
 
 Flags = dict[str, Any]
 
@@ -123,10 +125,10 @@ def _query(flags: Flags, warn: Warn) -> Trace:
 
 @contextmanager
 def _blaming(name: str) -> Iterator[None]:
-    shown = name if name.isprintable() else ascii(name)
+    shown = printable(name)
     try:
         yield
-    except TraceError as error:
+    except (TraceError, SourceError) as error:
         raise click.ClickException(f"{shown}: {error}") from None
     except OSError as error:
         raise click.ClickException(f"{shown}: {error.strerror}") from None

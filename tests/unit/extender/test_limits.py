@@ -6,8 +6,8 @@ import pytest
 
 from extender import preemption, protocol
 from extender.protocol import BadRequestError
-from extender.sources.allowance import Allowance
 from extender.sources.model import SourceError
+from kube.sources.allowance import Allowance
 from tests.unit.extender.load_rig import Rig, pod
 
 

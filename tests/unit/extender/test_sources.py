@@ -11,13 +11,14 @@ import pytest
 from msgspec.structs import replace
 
 from extender.sources.agents import Agents, AgentsWithFallback
-from extender.sources.endpoint import Endpoint, Token
 from extender.sources.hosts import Hosts
 from extender.sources.load_watcher import LoadWatcher
 from extender.sources.metrics_server import MetricsServer
 from extender.sources.model import SourceError, Stat
-from extender.sources.promql import PromQl
 from extender.sources.window import Windows
+from kube.sources.credentials import Token
+from kube.sources.endpoint import Endpoint
+from kube.sources.prometheus import PromQl
 from lab.standins import load_watcher, signalfx
 from lab.standins.server import Reply, StandIn
 from tests.unit.extender.test_source_choice import facts, source_from
@@ -47,7 +48,7 @@ def test_a_redirect_is_not_followed():
 def test_an_error_is_one_short_line_without_the_token():
     with Canned(b"bad\x1b[2J\ntoken secret " + b"x" * 9000, 401).serving() as server:
         endpoint = Endpoint(server.url, token=Token("secret"))
-        with pytest.raises(SourceError, match=r"HTTP 401: bad \[2J token \[token\] x{9,200}$"):
+        with pytest.raises(SourceError, match=r"HTTP 401: bad\\x1b\[2J token \[token\] x{9,200}$"):
             endpoint.get("/")
     assert "secret" not in repr(endpoint)
 

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from extender.limits import MIB
-from extender.sources.model import SourceError
+from kube.sources.errors import OversizeError
 
-MAX_ANSWER_BYTES = 32 * MIB
+MAX_ANSWER_BYTES = 32 * 2**20
 _BYTES, _NESTED, _VALUES = "bytes", "JSON objects and arrays", "JSON values"
 _LIMITS = {_BYTES: 2 * MAX_ANSWER_BYTES, _NESTED: 400_000, _VALUES: 1_500_000}
 
@@ -17,7 +16,7 @@ class Allowance:
         self._used = Counter[str]()
 
     def append(self, body: bytearray, piece: bytes, max_bytes: int = MAX_ANSWER_BYTES) -> None:
-        """Raises SourceError, and then leaves to the other answers what this one had used."""
+        """Raises OversizeError, and then leaves to the other answers what this one had used."""
         body += piece
         self._used += _size_of(piece)
         over = [f"{most} {what}" for what, most in _LIMITS.items() if self._used[what] > most]
@@ -29,7 +28,7 @@ class Allowance:
             return
         self._used -= _size_of(body)
         body.clear()
-        raise SourceError(problem)
+        raise OversizeError(problem)
 
 
 def _size_of(text: bytes | bytearray) -> Counter[str]:

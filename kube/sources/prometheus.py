@@ -1,12 +1,13 @@
-"""Instant queries to Prometheus, or to anything with its HTTP API."""
+"""Queries to Prometheus, or to anything with its HTTP API."""
 
 from collections.abc import Mapping, Sequence
 from math import isfinite
 
 from msgspec import Raw, Struct
 
-from extender.sources.endpoint import Endpoint, decode, quoted
-from extender.sources.model import SourceError
+from kube.sources.endpoint import Endpoint, decode
+from kube.sources.errors import SourceError
+from kube.text import quoted
 
 _MEANING = "that of a Prometheus query"
 
@@ -17,9 +18,12 @@ class Sample(Struct, frozen=True, gc=False):
     value: float  # Finite.
 
 
-class _Series(Struct, gc=False):
-    metric: dict[str, str]
-    value: tuple[float, str] | None = None  # A native histogram has none.
+class Series(Struct, gc=False):
+    """An instant query fills `value`, and a range query `values`. A native histogram has none."""
+
+    metric: dict[str, str] = {}
+    value: tuple[float, str] | None = None
+    values: tuple[tuple[float, str], ...] = ()
 
 
 class _Data(Struct, rename="camel"):
@@ -29,14 +33,17 @@ class _Data(Struct, rename="camel"):
 
 class _Answer(Struct):
     data: _Data
+    warnings: list[str] | None = None
 
 
 class PromQl:
+    """The one client of Prometheus."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
 
     def ask_all(self, expressions: Sequence[str]) -> list[bytes | SourceError]:
-        """Asks at once."""
+        """Sends instant queries all at once, and leaves the answers undecoded."""
         timeout = f"{self._endpoint.timeout_s:g}"
         requests = [("/api/v1/query", {"query": each, "timeout": timeout}) for each in expressions]
         return self._endpoint.get_all(requests)
@@ -47,6 +54,19 @@ class PromQl:
             for answer in self.ask_all(expressions)
         ]
 
+    def query_range(self, parameters: Mapping[str, str]) -> tuple[list[Series], list[str]]:
+        """The series, and the server's warnings. Raises SourceError."""
+        answer = decode(self._endpoint.get("/api/v1/query_range", parameters), _Answer, _MEANING)
+        return decode(bytes(answer.data.result), list[Series], _MEANING), answer.warnings or []
+
+
+def number(text: str) -> float:
+    """A sample's value, which may be NaN or infinite. Raises SourceError."""
+    try:
+        return float(text)
+    except ValueError:
+        raise SourceError(f"the answer has {quoted(text)} for a number") from None
+
 
 def series_of(body: bytes) -> list[Raw]:
     """For a caller that decodes a long answer in parts. Raises SourceError."""
@@ -55,11 +75,8 @@ def series_of(body: bytes) -> list[Raw]:
 
 def samples_of(series: bytes) -> list[Sample]:
     """From a JSON array, without values that are NaN or infinite. Raises SourceError."""
-    found = decode(series, list[_Series], _MEANING)
-    try:
-        samples = [Sample(s.metric, s.value[0], float(s.value[1])) for s in found if s.value]
-    except ValueError:
-        raise SourceError("the result holds a value that is not a number") from None
+    found = decode(series, list[Series], _MEANING)
+    samples = [Sample(s.metric, s.value[0], number(s.value[1])) for s in found if s.value]
     return [sample for sample in samples if isfinite(sample.value)]
 
 

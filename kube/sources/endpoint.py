@@ -1,69 +1,25 @@
-"""GET requests to a provider, bounded in time and size. No redirect or proxy is followed."""
+"""GET requests to a source, bounded in time and size. No redirect is followed."""
 
 import asyncio
 import os
-import re
 import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 import msgspec
 
-from extender.sources.allowance import MAX_ANSWER_BYTES, Allowance
-from extender.sources.model import SourceError
+from kube.sources.allowance import MAX_ANSWER_BYTES, Allowance
+from kube.sources.credentials import MAX_TOKEN_LENGTH, Token, Trust
+from kube.sources.errors import DeniedError, SourceError, UntrustedError, excerpt
+from kube.text import quoted
 
 T = TypeVar("T")
 Request = tuple[str, Mapping[str, str]]  # Path and query.
 
 _TIMEOUT_S = 10
-_MAX_TOKEN_BYTES = 16 * 1024
-_MAX_QUOTED = 200
-
-
-@dataclass(frozen=True)
-class Token:
-    """A credential, given outright or in a file that may be replaced at any time."""
-
-    text: str = field(default="", repr=False)
-    file: Path | None = None
-
-    def read(self) -> str:
-        text, origin = self.text, "the token"
-        if self.file:
-            origin = f"the token file {self.file}"
-            try:
-                with self.file.open("rb") as file:
-                    text = file.read(_MAX_TOKEN_BYTES + 1).decode("utf-8-sig", "replace")
-            except OSError as error:
-                raise SourceError(f"cannot read {origin}: {error.strerror}") from error
-            if not text.strip():
-                raise SourceError(f"{origin} is empty")
-        if len(text) > _MAX_TOKEN_BYTES or not re.fullmatch(r"[!-~]*", text.strip()):
-            raise SourceError(f"{origin} is not one word of ASCII, of at most 16 KiB")
-        return text.strip()
-
-
-@dataclass(frozen=True)
-class Trust:
-    ca_file: Path | None = None
-    is_insecure: bool = False
-
-    def context(self) -> ssl.SSLContext | bool:
-        """Made anew for each round, since a CA rotates too."""
-        if self.is_insecure or not self.ca_file:
-            return not self.is_insecure
-        try:
-            pem = self.ca_file.read_text("ascii", "ignore")  # Without a BOM, or comments' accents.
-            return ssl.create_default_context(cadata=pem or "empty")
-        except ssl.SSLError as error:
-            raise SourceError(f"the CA file {self.ca_file} holds no PEM certificate") from error
-        except OSError as error:
-            message = f"cannot read the CA file {self.ca_file}: {error.strerror}"
-            raise SourceError(message) from error
 
 
 @dataclass(frozen=True)
@@ -71,12 +27,13 @@ class Endpoint:
     """Raises SourceError when it is made, if the address, token or CA is of no use."""
 
     address: str
-    trust: Trust = Trust()
-    token: Token = Token()
+    trust: Trust = field(default_factory=Trust)
+    token: Token = field(default_factory=Token)
     token_header: str = "Authorization"
     token_prefix: str = "Bearer "
     timeout_s: float = _TIMEOUT_S
     max_bytes: int = MAX_ANSWER_BYTES
+    proxy: str | None = field(default=None, repr=False)  # The environment's is never used.
 
     def __post_init__(self) -> None:
         _check_address(self.address)
@@ -99,19 +56,22 @@ class Endpoint:
             try:
                 return await download(session, url, self.timeout_s, self.max_bytes, token, shared)
             except SourceError as error:
-                return SourceError(f"{self.address}: {error}")
+                return type(error)(f"{self.address}: {error}")
 
         shared = Allowance()
         headers = {self.token_header: self.token_prefix + token} if token else {}
-        async with open_session(self.trust.context(), headers) as session:
+        async with open_session(self.trust.context(), headers, self.proxy) as session:
             return await asyncio.gather(*(one(*request) for request in requests))
 
 
-def open_session(tls: ssl.SSLContext | bool, headers: Mapping[str, str]) -> aiohttp.ClientSession:
+def open_session(
+    tls: ssl.SSLContext | bool, headers: Mapping[str, str], proxy: str | None = None
+) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=tls, limit=0, force_close=True),
-        headers={"Accept": "application/json", "User-Agent": "pumice-extender", **headers},
+        headers={"Accept": "application/json", "User-Agent": "pumice", **headers},
         cookie_jar=aiohttp.DummyCookieJar(),
+        proxy=proxy,
     )
 
 
@@ -131,14 +91,16 @@ async def download(
                 allowance.append(body, chunk, max_bytes)
     except TimeoutError:
         raise SourceError(f"no full answer within {timeout_s:g} s") from None
+    except aiohttp.ClientHttpProxyError as error:
+        raise SourceError(f"the proxy answered with HTTP {error.status}") from None
     except aiohttp.ClientResponseError:
         raise SourceError("the answer is not HTTP") from None
     except (aiohttp.ClientError, OSError, UnicodeError) as error:
-        raise SourceError(f"no answer: {quoted(_cause(error), secret)}") from None
-    if 300 <= response.status < 400:
-        raise SourceError(f"HTTP {response.status}: redirects are not followed")
+        is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
+        kind = UntrustedError if is_untrusted else SourceError
+        raise kind(f"no answer: {excerpt(_without(secret, _cause(error)))}") from None
     if response.status != 200:
-        raise SourceError(f"HTTP {response.status}: {quoted(_complaint(body), secret)}".strip(": "))
+        raise _refusal(response, body, secret)
     return bytes(body)
 
 
@@ -146,13 +108,21 @@ def decode(body: bytes, kind: type[T], meaning: str) -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise SourceError(f"the answer is not {meaning}: {quoted(str(error))}") from None
+        raise SourceError(f"the answer is not {meaning}: {excerpt(str(error))}") from None
 
 
-def quoted(text: str, secret: str = "") -> str:
-    """Someone else's words, fit for one line of a log."""
-    text = text.replace(secret, "[token]") if secret else text
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:_MAX_QUOTED]).split())
+def _refusal(response: aiohttp.ClientResponse, body: bytearray, secret: str) -> SourceError:
+    status = response.status
+    if 300 <= status < 400:
+        # The query of a login page differs each time, and may hold a credential.
+        target = quoted(_without(secret, response.headers.get("Location", "")).partition("?")[0])
+        return SourceError(f"HTTP {status}: redirects are not followed; it redirected to {target}")
+    kind = DeniedError if status in (401, 403) else SourceError
+    return kind(f"HTTP {status}: {excerpt(_without(secret, _complaint(body)))}".strip(": "))
+
+
+def _without(secret: str, text: str) -> str:
+    return text.replace(secret, "[token]") if secret else text
 
 
 class _Complaint(msgspec.Struct):
@@ -164,11 +134,13 @@ def _complaint(body: bytearray) -> str:
     try:
         found = decode(bytes(body), _Complaint, "an error")
     except SourceError:
-        return body[: _MAX_TOKEN_BYTES * 2].decode(errors="replace")
+        return body[: MAX_TOKEN_LENGTH * 2].decode(errors="replace")
     return found.error or found.message
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.InvalidURL):  # Its text may hold a proxy's password.
+        return "the address, or the proxy's, is no URL"
     if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientConnectorDNSError):
         return str(error)
     if isinstance(error, OSError) and error.errno and error.errno > 0:
@@ -180,11 +152,11 @@ def _check_address(address: str) -> None:
     # What may hold a credential is not repeated.
     if "@" in address or "?" in address or "#" in address:
         raise SourceError("the address may not hold a user, a password, a query or a fragment")
-    problem = f"the address {address[:_MAX_QUOTED]!r} is not a URL like http://host:port"
+    problem = f"the address {quoted(address)} is not a URL like http://host:port"
     try:
         parts = urlsplit(address)
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError as error:
-        raise SourceError(f"{problem}: {quoted(str(error))}") from error
+        raise SourceError(f"{problem}: {excerpt(str(error))}") from error
     if not is_usable or " " in address or not address.isprintable():
         raise SourceError(problem)
