@@ -221,5 +221,5 @@ def test_watch_prints_a_line_for_each_report_and_outlasts_a_restart(served, tmp_
 
 
 def test_the_daemon_does_not_load_rich():
-    code = "import sys, agent.cli, agent.daemon; sys.exit('rich' in sys.modules)"
+    code = "import sys, agent.cli, agent.daemon.process; sys.exit('rich' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
