@@ -15,13 +15,14 @@ from extender.gpu.service import GpuService
 from extender.load.demand import BATCH_NAMES
 from extender.settings import Election, Listening, Settings
 from extender.sources.choice import build_source
-from extender.sources.flags import FILE_PATH, Seconds, source_flags
+from extender.sources.flags import FILE_PATH, source_flags
 from extender.sources.relayed import RelayLimitingApi
 from extender.telemetry.choice import build_metric_source
 from extender.telemetry.flags import telemetry_flags
 from extender.telemetry.service import TelemetryService
 from kube import logs
 from kube.client import Api, CredentialsError
+from kube.durations import Seconds
 from kube.flags import logging_flags, object_name, switch
 
 log = logging.getLogger(__name__)

@@ -16,11 +16,8 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter(
-            "pumice_extender_requests",
-            "Calls from the scheduler, by their HTTP status",
-            ("extender", "verb", "code"),
-            registry=registry,
+        self.requests = self.counter(
+            "requests", "Calls from the scheduler, by their HTTP status", "extender", "verb", "code"
         )
         self.seconds = Histogram(
             "pumice_extender_request_duration_seconds",
@@ -29,11 +26,8 @@ class Metrics:
             buckets=(0.001, 0.0025, 0.01, 0.05, 0.25, 1, 5),
             registry=registry,
         )
-        self.refusals = Counter(
-            "pumice_extender_filtered_nodes",
-            "Nodes that a filter dropped",
-            ("extender", "cause"),
-            registry=registry,
+        self.refusals = self.counter(
+            "filtered_nodes", "Nodes that a filter dropped", "extender", "cause"
         )
 
     def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:

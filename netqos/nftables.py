@@ -5,7 +5,7 @@ Chains on the egress hook run before tc, and all other hooks come after the pack
 
 import errno
 import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 from fnmatch import fnmatchcase
 
 from netqos.netlink import Netlink, attributes, each_attribute, text
@@ -24,15 +24,12 @@ def ingress_devices() -> frozenset[str]:
     """The names, or patterns such as "veth*", of the devices that have such a chain."""
     devices = set()
     try:
-        netlink = Netlink(_NETLINK_NETFILTER)
-        try:
+        with closing(Netlink(_NETLINK_NETFILTER)) as netlink:
             for family, ingress in _INGRESS_HOOK_BY_FAMILY.items():
                 for message in netlink.dump(_GET_CHAIN, bytes([family, 0, 0, 0])):
                     hook = attributes(attributes(message, 4).get(_CHAIN_HOOK, b""))
                     if hook and int.from_bytes(hook[_HOOK_NUMBER], "big") == ingress:
                         devices |= _devices_of(hook)
-        finally:
-            netlink.close()
     except OSError as error:
         if error.errno not in _NO_NFTABLES:
             raise

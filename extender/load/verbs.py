@@ -19,6 +19,7 @@ from extender.protocol import Request
 from extender.strategies.model import Candidates, Floats, Rows, Strategy
 from extender.strategies.scaling import TOP_LEVEL, scaled
 from kube.objects import Pod
+from kube.sources.errors import excerpt
 
 _LONGEST_WAIT_S: float = LATE_AFTER_S
 # Sums of floats: a node that is right at the tolerance must pass.
@@ -104,7 +105,7 @@ class LoadVerbs:
         try:
             return request, self.weigh(request.pod)
         except (ValueError, ArithmeticError) as error:
-            raise BadRequestError(f"the Pod has a bad quantity: {str(error)[:200]}") from None
+            raise BadRequestError(f"the Pod has a bad quantity: {excerpt(str(error))}") from None
 
     def _is_worth_waiting(
         self, rows: Rows, passes: NDArray[np.bool_], unsure: NDArray[np.bool_]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.figures import Timed, joined, percent
+from extender.sources.figures import Timed, percent, round_of
 from extender.sources.flags import PROMETHEUS
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError, Stat
@@ -36,10 +36,7 @@ class Prometheus:
     def fetch(self, nodes: Mapping[str, NodeFacts]) -> Round:
         hosts, problems = Hosts(nodes), list[str]()
         cpu, memory = (self._resource(resource, hosts, problems) for resource in RESOURCES)
-        if not cpu and not memory:
-            raise SourceError("; ".join(problems))
-        readings = {name: joined(cpu.get(name), memory.get(name)) for name in {*cpu, *memory}}
-        return Round(readings, tuple(problems))
+        return round_of(cpu, memory, problems)
 
     def _resource(self, resource: str, hosts: Hosts, problems: list[str]) -> dict[str, Timed]:
         queries, asked_at = self._queries[resource], time.time()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.figures import Timed, joined, percent
+from extender.sources.figures import Timed, percent, round_of
 from extender.sources.flags import SIGNALFX
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError
@@ -63,11 +63,7 @@ class SignalFx:
                 problem = f"failed: {error}"
             if problem:
                 problems.append(f"the query `{excerpt(query)}` {problem}")
-        cpu, memory = found.values()
-        if not cpu and not memory:
-            raise SourceError("; ".join(problems))
-        readings = {name: joined(cpu.get(name), memory.get(name)) for name in {*cpu, *memory}}
-        return Round(readings, tuple(problems))
+        return round_of(found["cpu"], found["memory"], problems)
 
     def _ask(self, query: str, hosts: Hosts) -> tuple[dict[str, Timed], str | None]:
         """The figures by node, and what is wrong with them."""

@@ -16,9 +16,6 @@ class Windows:
         self._window_s = window_s
         self._rows: dict[str, array[float]] = {}
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
     def keep_only(self, nodes: Container[str]) -> None:
         self._rows = {name: rows for name, rows in self._rows.items() if name in nodes}
 

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from kube.objects import Object
 from kube.quantity import INT64_MAX
+from kube.selectors import is_label_value
 from kube.sources.errors import excerpt
 
 GROUP_PATH = "/apis/telemetry.intel.com/v1alpha1"
@@ -22,7 +23,6 @@ MAX_LABELS = 64
 _MAX_SPEC_BYTES = 128 * 1024
 _MAX_PROBLEMS = 5
 _MAX_PREFIX_LENGTH = 253
-_LABEL_WORD = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 Label = tuple[str, str]
 Operator = Literal["LessThan", "GreaterThan", "Equals"]
@@ -125,7 +125,7 @@ def _filled(bare: Policy, spec: msgspec.Raw) -> Policy:
     for kind, strategy in sorted(written.items()):
         if kind not in STRATEGIES:
             problems.append(f"the strategy {kind[:64]!r} is none of {', '.join(STRATEGIES)}")
-        elif kind == "deschedule" and not _LABEL_WORD.fullmatch(bare.name):
+        elif kind == "deschedule" and not is_label_value(bare.name):
             problems.append("deschedule needs a policy name that is a label: 63 characters at most")
         elif kind == "labeling" and len(LABEL_PREFIX + bare.name) > _MAX_PREFIX_LENGTH:
             longest = _MAX_PREFIX_LENGTH - len(LABEL_PREFIX)
@@ -160,7 +160,7 @@ def _labels(texts: list[str], name: str, problems: list[str]) -> tuple[Label, ..
     labels: dict[str, str] = {}
     for text in texts:
         key, equals, value = text.partition("=")
-        if equals and _LABEL_WORD.fullmatch(key) and (not value or _LABEL_WORD.fullmatch(value)):
+        if equals and key and is_label_value(key) and is_label_value(value):
             labels.setdefault(f"{LABEL_PREFIX}{name}/{key}", value)
         else:
             problems.append(f"{text[:64]!r} is not a valid label like key=value")
