@@ -5,12 +5,14 @@ import time
 from collections.abc import Mapping
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.endpoint import quoted
-from extender.sources.figures import Timed, joined, percent
+from extender.sources.figures import Timed, percent, round_of
 from extender.sources.flags import PROMETHEUS
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError, Stat
-from extender.sources.promql import PromQl, Sample
+from kube.durations import in_one_unit
+from kube.sources.errors import excerpt
+from kube.sources.prometheus import PromQl, Sample
+from kube.text import quoted
 
 # A range can follow only a selector. Anything else needs a subquery.
 _SELECTOR = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*\s*(\{[^{}]*\})?")
@@ -34,16 +36,13 @@ class Prometheus:
     def fetch(self, nodes: Mapping[str, NodeFacts]) -> Round:
         hosts, problems = Hosts(nodes), list[str]()
         cpu, memory = (self._resource(resource, hosts, problems) for resource in RESOURCES)
-        if not cpu and not memory:
-            raise SourceError("; ".join(problems))
-        readings = {name: joined(cpu.get(name), memory.get(name)) for name in {*cpu, *memory}}
-        return Round(readings, tuple(problems))
+        return round_of(cpu, memory, problems)
 
     def _resource(self, resource: str, hosts: Hosts, problems: list[str]) -> dict[str, Timed]:
         queries, asked_at = self._queries[resource], time.time()
         answers = self._client.query_all(queries)
         failed = [
-            f"the {resource} query `{quoted(query)}` failed: {answer}"
+            f"the {resource} query `{excerpt(query)}` failed: {answer}"
             for query, answer in zip(queries, answers, strict=True)
             if isinstance(answer, SourceError)
         ]
@@ -67,7 +66,7 @@ class Prometheus:
         if failed:
             problems.append(failed[0])
         elif not found:
-            problems.append(f"the {resource} query `{quoted(queries[0])}` {self._lack(latest)}")
+            problems.append(f"the {resource} query `{excerpt(queries[0])}` {self._lack(latest)}")
         return found
 
     def _lack(self, latest: _Series) -> str:
@@ -77,12 +76,12 @@ class Prometheus:
         if not any(values):
             return f"gave no series with the label {self._node_label}"
         example = quoted(min(filter(None, values)))
-        return f'gave no share of a known node, but the likes of {self._node_label}="{example}"'
+        return f"gave no share of a known node, but the likes of {self._node_label}={example}"
 
 
 def _queries(expression: str, window_s: int) -> tuple[str, str, str, str]:
     """For the latest value, the mean, the deviation and the time of the last sample."""
-    window = f"{window_s}s" if window_s % 60 else f"{window_s // 60}m"
+    window = in_one_unit(window_s)
     steps = f"[{window}:{max(1, window_s // _SUBQUERY_STEPS)}s]"
     if _SELECTOR.fullmatch(expression):
         term, ranged = expression, f"{expression}[{window}]"

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from extender.nodes import RESOURCES, NodeFacts
-from extender.sources.endpoint import Endpoint, decode, quoted
-from extender.sources.figures import Timed, joined, percent
+from extender.sources.figures import Timed, percent, round_of
 from extender.sources.flags import SIGNALFX
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError
 from extender.sources.window import stat_of
+from kube.sources.endpoint import Endpoint, decode
+from kube.sources.errors import excerpt
 
 _RESOLUTION_MS = 60_000
 _MAX_SERIES = 10_000  # The most that one search gives.
@@ -61,12 +62,8 @@ class SignalFx:
             except SourceError as error:
                 problem = f"failed: {error}"
             if problem:
-                problems.append(f"the query `{quoted(query)}` {problem}")
-        cpu, memory = found.values()
-        if not cpu and not memory:
-            raise SourceError("; ".join(problems))
-        readings = {name: joined(cpu.get(name), memory.get(name)) for name in {*cpu, *memory}}
-        return Round(readings, tuple(problems))
+                problems.append(f"the query `{excerpt(query)}` {problem}")
+        return round_of(found["cpu"], found["memory"], problems)
 
     def _ask(self, query: str, hosts: Hosts) -> tuple[dict[str, Timed], str | None]:
         """The figures by node, and what is wrong with them."""
