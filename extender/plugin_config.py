@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from extender.strategies.arguments import RECIPES, Fields
-from extender.strategies.document import PluginConfigError, Value, nearest, quoted, read
+from extender.strategies.file import PluginConfigError, documents_in
 from extender.strategies.model import Strategy
+from kube.document.tree import Array, Object
+from kube.document.values import Value, nearest
+from kube.text import quoted
 
 __all__ = ["STRATEGIES", "MetricProvider", "PluginConfig", "PluginConfigError", "load"]
 
@@ -47,26 +50,26 @@ class _Mention:
 def load(path: Path | None, strategy: str | None) -> PluginConfig:
     """`strategy` is the flag's value. Without it the file decides, and else the default."""
     warnings: list[str] = []
-    documents = read(path, warnings) if path else []
-    mentions = [mention for document in documents for mention in _mentions(document)]
-    if documents and not mentions:
-        documents[0].warn(f"none of {', '.join(STRATEGIES[1:])} is named, so nothing is used")
-    name = _flagged(strategy) if strategy else _named(mentions)
-    fields = _fields(name, mentions)
-    built = RECIPES[name].build(fields, warnings)
-    address = fields["watcherAddress"].text() if "watcherAddress" in fields else ""
-    provider = _provider(fields.get("metricProvider"))
+    with documents_in(path, warnings) as documents:
+        mentions = [mention for document in documents for mention in _mentions(document)]
+        if documents and not mentions:
+            documents[0].warn(f"none of {', '.join(STRATEGIES[1:])} is named, so nothing is used")
+        name = _flagged(strategy) if strategy else _named(mentions)
+        fields = _fields(name, mentions)
+        built = RECIPES[name].build(fields, warnings)
+        address = fields["watcherAddress"].trimmed() if "watcherAddress" in fields else ""
+        provider = _provider(fields.get("metricProvider"))
     return PluginConfig(name, built, address, provider, tuple(warnings))
 
 
 def _mentions(value: Value) -> Iterator[_Mention]:
-    if value.is_list:
+    if isinstance(value.node, Array):
         for item in value.items():
             yield from _mentions(item)
         return
     keys = ("profiles", "pluginConfig", "plugins", "schedulerName", "name", "args", "kind")
-    fields = value.fields(*keys, others_are_fine=True)
-    kind = fields["kind"].text() if "kind" in fields else ""
+    fields = value.fields(keys, others_are_fine=True)
+    kind = fields["kind"].trimmed() if "kind" in fields else ""
     if "name" in fields:
         yield from _plugin(value)
     elif "args" in fields:
@@ -84,8 +87,8 @@ def _mentions(value: Value) -> Iterator[_Mention]:
 
 
 def _plugin(value: Value) -> Iterator[_Mention]:
-    fields = value.fields("name", "args", "weight")
-    written = fields["name"].text()
+    fields = value.fields(("name", "args", "weight"))
+    written = fields["name"].trimmed()
     if name := _SPELLINGS.get(written.lower()):
         yield _Mention(value, name, fields.get("args"))
     elif meant := nearest(written, STRATEGIES, cutoff=0.8):
@@ -94,8 +97,8 @@ def _plugin(value: Value) -> Iterator[_Mention]:
 
 def _enabled(plugins: Value) -> Iterator[_Mention]:
     """A profile can enable a plugin and give it no arguments."""
-    for point in plugins.fields("score", "multiPoint", others_are_fine=True).values():
-        if enabled := point.fields("enabled", "disabled").get("enabled"):
+    for point in plugins.fields(("score", "multiPoint"), others_are_fine=True).values():
+        if enabled := point.fields(("enabled", "disabled")).get("enabled"):
             yield from (mention for mention in _mentions(enabled) if mention.name)
 
 
@@ -127,9 +130,9 @@ def _fields(name: str, mentions: list[_Mention]) -> Fields:
         return {}
     for other in given[1:]:
         if _content(other) != _content(given[0]):
-            line = given[0].node.start_mark.line + 1
+            line = given[0].node.line
             raise other.error(f"{name} has other arguments at line {line}; keep one set")
-    fields = given[0].fields(*_SHARED_KEYS, *_OWNERS)
+    fields = given[0].fields((*_SHARED_KEYS, *_OWNERS))
     for key, value in fields.items():
         if (owner := _OWNERS.get(key, name)) != name:
             value.warn(f"ignored, since it is for --strategy {owner} and the strategy is {name}")
@@ -137,19 +140,19 @@ def _fields(name: str, mentions: list[_Mention]) -> Fields:
 
 
 def _content(value: Value) -> object:
-    if value.is_list:
+    if isinstance(value.node, Array):
         return [_content(item) for item in value.items()]
-    if value.is_object:
+    if isinstance(value.node, Object):
         return {key: _content(entry) for key, entry in value.entries().items()}
-    return value.text()
+    return value.trimmed()
 
 
 def _provider(value: Value | None) -> MetricProvider:
     if value is None:
         return MetricProvider()
-    fields = value.fields("type", "address", "token", "insecureSkipVerify")
+    fields = value.fields(("type", "address", "token", "insecureSkipVerify"))
     kind, address, token = (
-        fields[key].text() if key in fields else "" for key in ("type", "address", "token")
+        fields[key].trimmed() if key in fields else "" for key in ("type", "address", "token")
     )
     spellings = {name.lower(): name for name in ("", *PROVIDER_TYPES)}
     if kind.lower() not in spellings:

@@ -1,15 +1,15 @@
 """Kubernetes label selectors, matched and validated by the API server's rules."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from kube.text import quoted
+
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _MAX_PREFIX_LENGTH = 253
-_SHOWN_LENGTH = 80
 
 
 def is_label_key(key: str) -> bool:
@@ -39,7 +39,7 @@ class Requirement(Struct, frozen=True):
 
     def _problems(self) -> Iterator[str]:
         if not is_label_key(self.key):
-            yield f"{_shown(self.key)} is not a valid label key"
+            yield f"{quoted(self.key)} is not a valid label key"
         if self.operator in ("In", "NotIn"):
             if not self.values:
                 yield f"operator {self.operator} needs at least one value"
@@ -47,10 +47,10 @@ class Requirement(Struct, frozen=True):
             if self.values:
                 yield f"operator {self.operator} takes no values"
         else:
-            yield f"operator {_shown(self.operator)} is not In, NotIn, Exists or DoesNotExist"
+            yield f"operator {quoted(self.operator)} is not In, NotIn, Exists or DoesNotExist"
         for value in self.values:
             if not is_label_value(value):
-                yield f"{_shown(value)} is not a valid label value"
+                yield f"{quoted(value)} is not a valid label value"
 
 
 class LabelSelector(Struct, frozen=True, rename="camel"):
@@ -72,7 +72,3 @@ class LabelSelector(Struct, frozen=True, rename="camel"):
     def matches(self, labels: Mapping[str, str]) -> bool:
         """An invalid selector matches nothing."""
         return all(each._holds(labels) for each in self.requirements) and self.problem() is None
-
-
-def _shown(text: str) -> str:
-    return json.dumps(text[:_SHOWN_LENGTH]) + ("..." if len(text) > _SHOWN_LENGTH else "")

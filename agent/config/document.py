@@ -4,19 +4,22 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError
 from agent.config.layers import HOMES, SECTIONS, Layer, merge, read_layer
 from agent.config.schedule import KEYS as SCHEDULE_KEYS
 from agent.config.schedule import Schedule, read_schedule
 from agent.config.sections import Config
-from agent.config.syntax import read_documents
-from agent.config.values import Value, Warnings, nearest
+from kube.document.errors import DocumentError as ConfigError
+from kube.document.limits import Limits
+from kube.document.syntax import read_documents
+from kube.document.values import Value, Warnings, nearest
 from kube.selectors import LabelSelector, Requirement
 from kube.text import quoted
 
-__all__ = ["MAX_BYTES", "ConfigError", "Document", "parse"]
+__all__ = ["LIMITS", "MAX_BYTES", "ConfigError", "Document", "parse"]
 
 MAX_BYTES = 256 * 1024
+# Far more than a configuration needs: manifests around it may hold resource definitions.
+LIMITS = Limits(depth=100, alias_characters=1_000_000)
 _MAX_SCHEDULES = 50
 
 _TOP_KEYS = ("globalConfig", "nodesConfig")
@@ -90,7 +93,7 @@ def parse(text: str, first_line: int = 1) -> Document:
     if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
         raise ConfigError(first_line, f"larger than the limit of {MAX_BYTES // 1024} KiB")
     # Text pasted from a web page has no-break spaces, which no key or value can hold.
-    roots = read_documents(text.replace("\xa0", " "), first_line)
+    roots = read_documents(text.replace("\xa0", " "), LIMITS, first_line)
     if not roots:
         raise ConfigError(first_line, "the document is empty; it needs globalConfig")
     if len(roots) > 1:
@@ -104,8 +107,7 @@ def parse(text: str, first_line: int = 1) -> Document:
     entries = tuple(_entries(top["nodesConfig"])) if "nodesConfig" in top else ()
     windows = tuple(entry for entry in entries if entry.schedule)
     if len(windows) > _MAX_SCHEDULES:
-        line = top["nodesConfig"].node.line
-        raise ConfigError(line, f"nodesConfig: more than the limit of {_MAX_SCHEDULES} schedules")
+        raise top["nodesConfig"].error(f"more than the limit of {_MAX_SCHEDULES} schedules")
     plain = tuple(entry for entry in entries if not entry.schedule)
     return Document(root.warnings.lines(), base, plain, windows)
 
@@ -114,8 +116,8 @@ def _missing_global(root: Value) -> ConfigError:
     typos = (key for key in root.unknown_keys(_TOP_KEYS) if key.lower() not in HOMES)
     typo = next(typos, "")
     if nearest(typo, _TOP_KEYS) == "globalConfig":
-        return ConfigError(root.node.line, f"globalConfig is missing; found {quoted(typo)}")
-    return ConfigError(root.node.line, "globalConfig is missing or null; {} gives the defaults")
+        return root.error(f"globalConfig is missing; found {quoted(typo)}")
+    return root.error("globalConfig is missing or null; {} gives the defaults")
 
 
 def _entries(nodes_config: Value) -> Iterator[_Entry]:
@@ -163,17 +165,15 @@ def _refuse_risky_typos(written: Value, known: Collection[str]) -> None:
     for key in written.unknown_keys(known):
         if key.lower() in misplaced:
             home = HOMES.get(key.lower(), "schedule")
-            cause = f"{quoted(key)} belongs in {home}"
-        elif meant := _RISKY_STEMS.get(key.lower()[:3]):
-            cause = f'unknown key {quoted(key)}; did you mean "{meant}"?'
-        else:
-            continue
-        raise ConfigError(written.node.line, f"{written.path}: {cause}")
+            raise written.error(f"{quoted(key)} belongs in {home}")
+        if meant := _RISKY_STEMS.get(key.lower()[:3]):
+            raise written.error(f'unknown key {quoted(key)}; did you mean "{meant}"?')
 
 
 def _selector(written: Value) -> LabelSelector:
     fields = written.fields(_SELECTOR_KEYS, HOMES)
-    labels = fields["matchLabels"].labels() if "matchLabels" in fields else {}
+    entries = fields["matchLabels"].entries(with_nulls=True) if "matchLabels" in fields else {}
+    labels = {key: value.as_written() for key, value in entries.items()}
     expressions = fields["matchExpressions"].items() if "matchExpressions" in fields else ()
     return LabelSelector(labels, tuple(map(_requirement, expressions)))
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import inspect
 
-from agent.config.errors import ConfigError
 from agent.config.sections import POLICIES, RESOURCES, Config, resource_names
-from agent.config.values import Value
+from kube.document.errors import DocumentError as ConfigError
+from kube.document.values import Value
 from kube.text import quoted
 
 
@@ -45,6 +45,9 @@ class Setting(NamedTuple):
     path: str
     line: int
 
+    def error(self, cause: str) -> ConfigError:
+        return ConfigError(self.line, f"{self.path}: {cause}")
+
 
 Layer = Mapping[tuple[str, str], Setting]  # by section and key
 
@@ -54,8 +57,7 @@ def read_layer(sections: Mapping[str, Value]) -> Layer:
     layer = {}
     for section, body in sections.items():
         if section == "modeConfig" and (unknown := body.unknown_keys(SECTIONS[section])):
-            cause = f"may hold only dryRun and pause; found {quoted(unknown[0])}"
-            raise ConfigError(body.node.line, f"{body.path}: {cause}")
+            raise body.error(f"may hold only dryRun and pause; found {quoted(unknown[0])}")
         for key, value in body.fields(SECTIONS[section], HOMES).items():
             field = SECTIONS[section][key]
             setting = Setting(_typed(value, field.type), value.path, value.node.line)
@@ -77,8 +79,7 @@ def merge(base: Layer, top: Layer) -> Config:
         _check_resource_names(types)
     policy = layer.get(("overSubscriptionConfig", "policy"))
     if policy and policy.value not in ("", *POLICIES):
-        cause = f"must be {' or '.join(POLICIES)}, found {quoted(str(policy.value))}"
-        raise ConfigError(policy.line, f"{policy.path}: {cause}")
+        raise policy.error(f"must be {' or '.join(POLICIES)}, found {quoted(str(policy.value))}")
     for section, low_key, high_key in _LOW_AND_HIGH:
         _check_order(layer, top, (section, low_key), (section, high_key))
     return msgspec.convert(sections, Config)
@@ -96,13 +97,12 @@ def _check_range(setting: Setting, kind: inspect.Type) -> None:
     number = int(setting.value)
     if (kind.ge is not None and number < kind.ge) or (kind.le is not None and number > kind.le):
         wanted = f"at least {kind.ge}" if kind.le is None else f"from {kind.ge} to {kind.le}"
-        raise ConfigError(setting.line, f"{setting.path}: must be {wanted}, found {number}")
+        raise setting.error(f"must be {wanted}, found {number}")
 
 
 def _check_resource_names(types: Setting) -> None:
     if unknown := resource_names(str(types.value)).difference(RESOURCES):
-        cause = f"may list only cpu and memory, found {quoted(min(unknown))}"
-        raise ConfigError(types.line, f"{types.path}: {cause}")
+        raise types.error(f"may list only cpu and memory, found {quoted(min(unknown))}")
 
 
 def _check_order(layer: Layer, top: Layer, low: tuple[str, str], high: tuple[str, str]) -> None:
@@ -117,4 +117,4 @@ def _check_order(layer: Layer, top: Layer, low: tuple[str, str], high: tuple[str
     blamed, other, relation = (low, high, "above") if blame_low else (high, low, "below")
     source = f"line {layer[other].line}" if other in layer else "the default"
     cause = f"{number(*blamed)} is {relation} {other[1]}, which is {number(*other)} ({source})"
-    raise ConfigError(layer[blamed].line, f"{layer[blamed].path}: {cause}")
+    raise layer[blamed].error(cause)

@@ -1,12 +1,12 @@
 """Finds the configuration in a user's file: the bare document, or a ConfigMap around it."""
 
-import codecs
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError
-from agent.config.syntax import read_documents
-from agent.config.tree import Array, Node, Object, Scalar, Style, describe
+from agent.config.document import LIMITS, ConfigError
+from kube.document.syntax import read_documents
+from kube.document.tree import Array, Node, Object, Scalar, Style, describe
+from kube.encoding import decoded
 from kube.text import quoted
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -16,6 +16,8 @@ _KEY = "colocation-config"
 
 
 class Source(NamedTuple):
+    """The configuration's text, and where it stands in the file."""
+
     text: str
     first_line: int = 1
     # Set when the text is one quoted string, whose lines are not the file's.
@@ -26,10 +28,12 @@ class Source(NamedTuple):
 def find_source(content: bytes) -> Source:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(1, f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB for a file")
-    text = _decoded(content)
+    text = _text_of(content)
     if "kind" not in text:  # spares parsing an oversized bare document only to refuse it
         return Source(text)
-    objects = [found for root in read_documents(text) for found in _kubernetes_objects(root)]
+    objects = [
+        found for root in read_documents(text, LIMITS) for found in _kubernetes_objects(root)
+    ]
     if not objects or any(_child(each, "globalConfig") for each in objects):
         return Source(text)
     config_map = _config_map(objects)
@@ -46,14 +50,11 @@ def find_source(content: bytes) -> Source:
     return Source(value.text, within=f"line {value.line}: within {_KEY}, ", warnings=warnings)
 
 
-def _decoded(content: bytes) -> str:
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "UTF-16" if is_utf16 else "UTF-8"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ConfigError(line, f"not valid {encoding}; save the file as UTF-8") from None
+def _text_of(content: bytes) -> str:
+    if (text := decoded(content)) is None:
+        valid_start = content.decode(errors="replace").partition("\ufffd")[0]
+        cause = "not valid UTF-8 or UTF-16; save the file as UTF-8"
+        raise ConfigError(valid_start.count("\n") + 1, cause)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ConfigError(line, "found a NUL character; save the file as UTF-8 text")

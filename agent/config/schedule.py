@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from agent.config.errors import ConfigError
-from agent.config.tree import Array
-from agent.config.values import Value
+from kube.document.tree import Array
+from kube.document.values import Value
 from kube.text import quoted
 
 KEYS = ("days", "start", "end", "timeZone")
@@ -36,22 +35,21 @@ class Schedule:
 def read_schedule(written: Value) -> Schedule:
     # Ignoring a misspelt key would widen the window.
     if unknown := written.unknown_keys(KEYS):
-        raise _error(written, f"may hold only {', '.join(KEYS)}; found {quoted(unknown[0])}")
-    fields = written.fields(KEYS, {})
+        raise written.error(f"may hold only {', '.join(KEYS)}; found {quoted(unknown[0])}")
+    fields = written.fields(KEYS)
     start = _minute(fields["start"]) % _DAY_MINUTES if "start" in fields else 0
     end = (_minute(fields["end"]) if "end" in fields else 0) or _DAY_MINUTES
     if start == end:
-        raise _error(written, "start and end are the same; leave both out for whole days")
+        raise written.error("start and end are the same; leave both out for whole days")
     if "timeZone" not in fields:
-        raise _error(written, "timeZone is missing; name one such as Europe/Berlin or UTC")
+        raise written.error("timeZone is missing; name one such as Europe/Berlin or UTC")
     days = _days(fields["days"]) if "days" in fields else frozenset(range(7))
     return Schedule(days, start, end, _zone(fields["timeZone"]))
 
 
 def _minute(written: Value) -> int:
-    text = written.as_written().strip()
-    if not (found := _TIME.fullmatch(text)):
-        raise _error(written, f'expected a time such as "22:00", found {quoted(text)}')
+    if not (found := _TIME.fullmatch(written.trimmed())):
+        raise written.expected('a time such as "22:00"')
     return int(found[1]) * 60 + int(found[2]) if found[1] else _DAY_MINUTES
 
 
@@ -64,7 +62,7 @@ def _days(written: Value) -> frozenset[int]:
             length = (_day(item, last) - start) % 7 if is_range else 0
             days.update((start + offset) % 7 for offset in range(length + 1))
     if not days:
-        raise _error(written, "lists no day; leave it out for every day")
+        raise written.error("lists no day; leave it out for every day")
     return frozenset(days)
 
 
@@ -73,16 +71,12 @@ def _day(written: Value, text: str) -> int:
     for number, day in enumerate(_DAYS):
         if len(name) >= 3 and day.startswith(name):
             return number
-    raise _error(written, f'expected days such as "Mon-Fri" or "Sat,Sun", found {quoted(text)}')
+    raise written.error(f'expected days such as "Mon-Fri" or "Sat,Sun", found {quoted(text)}')
 
 
 def _zone(written: Value) -> ZoneInfo:
-    name = written.as_written().strip()
+    name = written.trimmed()
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError, TypeError, RecursionError):
-        raise _error(written, f"{quoted(name)} is no time zone, as Europe/Berlin is") from None
-
-
-def _error(written: Value, cause: str) -> ConfigError:
-    return ConfigError(written.node.line, f"{written.path}: {cause}")
+        raise written.error(f"{quoted(name)} is no time zone, as Europe/Berlin is") from None

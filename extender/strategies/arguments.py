@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from extender.strategies.document import PluginConfigError, Value, read
+from extender.strategies.file import PluginConfigError, documents_in
 from extender.strategies.least_loaded import LeastLoaded
 from extender.strategies.load_variation import LoadVariationRiskBalancing
 from extender.strategies.low_risk import LowRiskOverCommitment
 from extender.strategies.model import Strategy
 from extender.strategies.peaks import Peaks, PowerModel
 from extender.strategies.target_load_packing import TargetLoadPacking
+from kube.document.values import Value
 from kube.quantity import milli
 
 POWER_MODEL_VARIABLE = "NODE_POWER_MODEL"
@@ -19,6 +20,7 @@ POWER_MODEL_VARIABLE = "NODE_POWER_MODEL"
 # Far beyond any use, and low enough that no formula overflows.
 _LARGEST = 1e9
 _LARGEST_EXPONENT = 5
+_RESOURCES = ("cpu", "memory")
 
 Fields = Mapping[str, Value]
 
@@ -51,8 +53,8 @@ def _target_load_packing(fields: Fields, warnings: list[str]) -> Strategy:
         raise fields["targetUtilization"].expected("a percentage of at most 100")
     millicores = default.default_millicores
     requests = fields.get("defaultRequests")
-    if requests and (cpu := requests.fields("cpu", "memory").get("cpu")):
-        text = cpu.text("a quantity such as 500m")
+    if requests and (cpu := requests.fields(_RESOURCES).get("cpu")):
+        text = cpu.trimmed("a quantity such as 500m")
         try:
             millicores = milli(text)
         except (ValueError, ArithmeticError):
@@ -76,7 +78,7 @@ def _load_variation(fields: Fields, warnings: list[str]) -> Strategy:
 def _low_risk(fields: Fields, warnings: list[str]) -> Strategy:
     default = LowRiskOverCommitment()
     given = fields.get("riskLimitWeights")
-    weights = given.fields("cpu", "memory") if given else {}
+    weights = given.fields(_RESOURCES) if given else {}
     return LowRiskOverCommitment(
         _whole(fields.get("smoothingWindowSize"), default.smoothing_window),
         _number(weights.get("cpu"), default.cpu_limit_weight, lambda n: 0 <= n <= 1),
@@ -85,23 +87,28 @@ def _low_risk(fields: Fields, warnings: list[str]) -> Strategy:
 
 
 def _peaks(fields: Fields, warnings: list[str]) -> Strategy:
-    nodes = fields["nodePowerModel"].entries() if "nodePowerModel" in fields else {}
-    if not nodes and (file := os.environ.get(POWER_MODEL_VARIABLE)):
+    models = _power_models(fields["nodePowerModel"]) if "nodePowerModel" in fields else {}
+    if not models and (file := os.environ.get(POWER_MODEL_VARIABLE)):
         try:
-            for document in read(Path(file), warnings):
-                nodes |= document.entries()
+            with documents_in(Path(file), warnings) as documents:
+                for document in documents:
+                    models |= _power_models(document)
         except PluginConfigError as error:
             raise PluginConfigError(f"{POWER_MODEL_VARIABLE}: {error}") from None
-    if not nodes:
+    if not models:
         raise PluginConfigError(
             "Peaks needs a power model for each node: give nodePowerModel in --config, "
             f"or name a file of them in {POWER_MODEL_VARIABLE}"
         )
-    return Peaks({name: _power_model(value) for name, value in nodes.items()})
+    return Peaks(models)
+
+
+def _power_models(by_node: Value) -> dict[str, PowerModel]:
+    return {name: _power_model(value) for name, value in by_node.entries().items()}
 
 
 def _power_model(value: Value) -> PowerModel:
-    fields = value.fields(*PowerModel._fields)
+    fields = value.fields(PowerModel._fields)
     # Taken as 0, either would make the node look free of cost, and so the best.
     if missing := [key for key in ("k1", "k2") if key not in fields]:
         raise value.error(f"{missing[0]} is missing")

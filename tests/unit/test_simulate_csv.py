@@ -39,6 +39,8 @@ SAME = {
     "american excel": "Time,CPU\n1/31/24 2:30 PM,12.5\n1/31/24 2:35\u202fPM,40\n",
     "excel's days": "Time,CPU\n45322.6041666667,12.5\n45322.6076388889,40\n",
     "code page": f"Heure;Utilisé\n{A};12,5\n{B};40\n".encode("cp1252"),
+    "chinese code page": f"时间;CPU使用率\n{A};12,5\n{B};40\n".encode("gbk"),
+    "russian code page": f"Время;Загрузка\n{A};12,5\n{B};40\n".encode("cp1251"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "old mac": CLEAN.replace("\n", "\r"),
@@ -82,6 +84,13 @@ def test_exports_read_like_a_clean_file(content):
 )
 def test_spellings_of_a_time(written):
     assert read(f'time,cpu\n"{written}",12.5\n{B},40\n')[0].times_s == TIMES
+
+
+@pytest.mark.parametrize("name", ["Mémoire", "mém"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252"])
+def test_a_name_with_an_accent_is_recognised(encoding, name):
+    trace, _ = read(f"Heure;CPU;{name}\n{A};1;30\n{B};2;40\n".encode(encoding))
+    assert trace.memory_percent == [30, 40]
 
 
 def test_memory_is_held_over_its_blanks():

@@ -10,8 +10,8 @@ import msgspec
 from agent.config.document import ConfigError, parse
 from agent.config.manifest import MAX_FILE_BYTES, find_source
 from agent.config.sections import Config, NodeLabel
-from agent.config.values import MAX_WARNINGS
 from agent.model.switches import colocation_on, oversubscription_on
+from kube.document.values import MAX_WARNINGS
 from kube.selectors import is_label_key, is_label_value
 from kube.text import quoted
 

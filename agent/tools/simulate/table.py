@@ -1,6 +1,5 @@
 """Splits a file into rows of cells, whatever its encoding and separator."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from agent.tools.simulate import cells, times
 from agent.tools.simulate.readings import MAX_READINGS, TraceError
+from kube.encoding import UNICODE, decoded
 
 MAX_BYTES = 32 * 2**20
 MAX_COLUMNS = 500
@@ -23,11 +23,11 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     b"\x1f\x8b": "compressed; unpack it, or pipe it in: zcat FILE | pumice simulate -",
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# In any code page digits are ASCII, so a wrong guess at worst garbles a column's name. Without
+# the Asian ones, a file in one of them can pass for UTF-16. Shift JIS and GBK are left out, as
+# they would take the "ém" of "mém" for one character. Latin-1 takes any byte.
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp874", "gb2312", "euc_kr", "latin_1")
+_ENCODINGS = (*UNICODE, "utf_16_le", "utf_16_be", "utf_32", *_CODE_PAGES)
 _PLAIN = {
     **dict.fromkeys("\xa0\u2009\u202f", " "),
     **dict.fromkeys("\ufeff\u200b\u200e\u200f\x1a", ""),
@@ -51,7 +51,7 @@ def read_rows(content: bytes) -> list[Row]:
     """Without blank rows and comments."""
     if len(content) > MAX_BYTES:
         raise TraceError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
-    text = re.sub(r"\r+\n?", "\n", _decoded(content))
+    text = re.sub(r"\r+\n?", "\n", _text_of(content))
     if text.count("\n") > _MAX_LINES:
         raise TraceError(f"more than the limit of {MAX_READINGS:,} rows; export a longer step")
     for odd, plain in _PLAIN.items():
@@ -63,19 +63,12 @@ def read_rows(content: bytes) -> list[Row]:
     return list(_rows(text, max(separators, key=lambda each: _readings_in(sample, each))))
 
 
-def _decoded(content: bytes) -> str:
+def _text_of(content: bytes) -> str:
     for start, what in _OTHER_FORMATS.items():
         if content.startswith(start):
             raise TraceError(f"this file is {what}")
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in content[:2]:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        # In any code page digits are ASCII, so at worst a column's name is garbled.
-        text = content.decode("cp1252" if encoding == "utf-8" else encoding, "replace")
-    if "\0" in text.rstrip("\0"):
+    text = decoded(content, _ENCODINGS)
+    if text is None or "\0" in text.rstrip("\0"):
         raise TraceError("this file is not text; save it as CSV")
     return text.rstrip("\0")
 

@@ -5,12 +5,13 @@ import pytest
 import yaml
 
 from extender.plugin_config import STRATEGIES, MetricProvider, PluginConfigError, load
-from extender.strategies.document import MAX_BYTES, MAX_WARNINGS
+from extender.strategies.file import MAX_BYTES
 from extender.strategies.least_loaded import LeastLoaded
 from extender.strategies.load_variation import LoadVariationRiskBalancing
 from extender.strategies.low_risk import LowRiskOverCommitment
 from extender.strategies.peaks import PowerModel
 from extender.strategies.target_load_packing import TargetLoadPacking
+from kube.document.values import MAX_WARNINGS
 
 PACKING, VARIATION, LOW_RISK, PEAKS = STRATEGIES[1:]
 ARGS = {
@@ -44,6 +45,8 @@ SAVINGS = {
     "json with tabs": lambda shape: json.dumps(shape, indent="\t").encode(),
     "windows": lambda shape: yaml.dump(shape).replace("\n", "\r\n").encode("utf-8-sig"),
     "json with comments": lambda shape: f"// ours\n{json.dumps(shape)}\n  // end".encode(),
+    "yaml in brackets": lambda shape: yaml.dump(shape, default_flow_style=True).encode(),
+    "latin-1 comment": lambda shape: f"# für Köln\n{yaml.dump(shape)}".encode("latin-1"),
     "fenced": lambda shape: f"```yaml\n{yaml.dump(shape)}```\n".encode(),
     "utf-16": lambda shape: yaml.dump(shape).encode("utf-16"),
     "indented": lambda shape: textwrap.indent(f"---\n{yaml.dump(shape)}---\n", "    ").encode(),
@@ -124,12 +127,12 @@ def test_a_plugin_that_is_only_enabled_counts(loaded):
     [
         (
             "watcherAdress: x",
-            'watcherAdress: unknown key is ignored; did you mean "watcherAddress"',
+            'unknown key "watcherAdress" is ignored; did you mean "watcherAddress"',
         ),
         ("targetUtilization: 50", "it is for --strategy TargetLoadPacking"),
         ("name: TargetLoadPaking", 'did you mean "TargetLoadPacking"'),
         (yaml.dump([OTHER]), "so nothing is used"),
-        ('"a\\e[2J\\nb": 1', '["a\\u001b[2J\\nb"]: unknown key'),
+        ('"a\\e[2J\\nb": 1', 'unknown key "a\\u001b[2J\\nb"'),
     ],
 )
 def test_what_is_ignored_warns(loaded, text, warning):
@@ -173,8 +176,8 @@ REFUSED = [
     ("kind: ConfigMap\ndata: {}", "this is a ConfigMap"),
     ("just words", "expected an object"),
     ("args:\n\ta: 1", "indent with spaces"),
-    ('{"a": ', "invalid YAML or JSON"),
-    ("a: \0", "invalid YAML or JSON"),
+    ('{"a": ', "line 1: expected a JSON value"),
+    ("a: \0", 'line 1: the character "\\u0000"'),
     ("&a [*a]", "no anchor"),
     ("[" * 33 + "]" * 33, "deeper than the limit"),
     ("[" * 100_000, "limit of 32"),
@@ -207,3 +210,10 @@ def test_an_unknown_strategy_lists_the_known():
 def test_json_escapes_are_read_as_json_does(loaded):
     address = "\U0001f600 \\ud83d\\ude00"
     assert loaded(json.dumps({"watcherAddress": address})).watcher_address == address
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.dump])
+def test_the_limit_on_values_counts_keys_too(loaded, dump):
+    assert len(loaded(dump({"k": [0] * 99_997})).warnings) == 1
+    with pytest.raises(PluginConfigError, match="limit of 100,000 values"):
+        loaded(dump({"k": [0] * 99_998}))

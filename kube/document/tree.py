@@ -4,11 +4,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from agent.config.errors import ConfigError
 from kube.text import quoted
-
-# Far more than a configuration needs: manifests around it may hold resource definitions.
-MAX_DEPTH = 100
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
@@ -48,12 +44,3 @@ def describe(node: Node) -> str:
     if isinstance(node, Scalar):
         return "null" if is_null(node) else quoted(node.text)
     return "a list" if isinstance(node, Array) else "an object"
-
-
-def check_depth(depth: int, line: int) -> None:
-    if depth > MAX_DEPTH:
-        raise too_deep(line)
-
-
-def too_deep(line: int) -> ConfigError:
-    return ConfigError(line, f"nested deeper than the limit of {MAX_DEPTH} levels")

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.config.errors import ConfigError
-from agent.config.tree import Array, Node, Object, Scalar, Style, check_depth
+from kube.document.errors import DocumentError
+from kube.document.limits import Meter
+from kube.document.tree import Array, Node, Object, Scalar, Style
 from kube.text import quoted
 
 _BLANK = r"(?:\s+|//[^\n]*|\#[^\n]*|/\*.*?\*/)*+"
@@ -41,12 +42,12 @@ def looks_like_json(text: str) -> bool:
     return _OPENING.match(text) is not None
 
 
-def read_json(text: str, first_line: int) -> Node:
+def read_json(text: str, first_line: int, meter: Meter) -> Node:
     tokens = _tokens(text, first_line)
-    root = _value(next(tokens), tokens, depth=1)
+    root = _value(next(tokens), tokens, meter, depth=1)
     extra = next(tokens)
     if extra.kind != "end":
-        raise ConfigError(extra.line, f"found {extra} after the document's closing bracket")
+        raise DocumentError(extra.line, f"found {extra} after the document's closing bracket")
     return root
 
 
@@ -57,16 +58,19 @@ def _tokens(text: str, line: int) -> Iterator[_Token]:
             line += match[0].count("\n")
         if kind == "unclosed":
             what = "string" if match[kind] == '"' else "comment"
-            raise ConfigError(line, f"this {what} is never closed")
+            raise DocumentError(line, f"this {what} is never closed")
         yield _Token(kind, match[kind], line)
 
 
-def _value(token: _Token, tokens: Iterator[_Token], depth: int) -> Node:
+def _value(token: _Token, tokens: Iterator[_Token], meter: Meter, depth: int) -> Node:
+    meter.count(token.line)
     if token.text == "{":
-        pairs = [_pair(key, tokens, depth) for key in _members(token, "}", tokens, depth)]
+        meter.check_depth(token.line, depth)
+        pairs = [_pair(key, tokens, meter, depth) for key in _members(token, "}", tokens)]
         return Object(token.line, pairs)
     if token.text == "[":
-        items = [_value(item, tokens, depth + 1) for item in _members(token, "]", tokens, depth)]
+        meter.check_depth(token.line, depth)
+        items = [_value(item, tokens, meter, depth + 1) for item in _members(token, "]", tokens)]
         return Array(token.line, items)
     if token.kind == "string":
         return _string(token)
@@ -75,15 +79,12 @@ def _value(token: _Token, tokens: Iterator[_Token], depth: int) -> Node:
     raise _unexpected(token, "a JSON value (text goes in double quotes)")
 
 
-def _members(
-    opening: _Token, closing: str, tokens: Iterator[_Token], depth: int
-) -> Iterator[_Token]:
+def _members(opening: _Token, closing: str, tokens: Iterator[_Token]) -> Iterator[_Token]:
     """The first token of each member; the caller reads the rest of it before asking again."""
-    check_depth(depth, opening.line)
     token = next(tokens)
     while token.text != closing:
         if token.kind == "end":
-            raise ConfigError(token.line, f"the {opening} of line {opening.line} is never closed")
+            raise DocumentError(token.line, f"the {opening} of line {opening.line} is never closed")
         yield token
         token = next(tokens)
         if token.text == ",":
@@ -92,22 +93,23 @@ def _members(
             raise _unexpected(token, f'a comma or "{closing}"')
 
 
-def _pair(key: _Token, tokens: Iterator[_Token], depth: int) -> tuple[Scalar, Node]:
+def _pair(key: _Token, tokens: Iterator[_Token], meter: Meter, depth: int) -> tuple[Scalar, Node]:
     if key.kind != "string":
         raise _unexpected(key, "a key in double quotes")
     colon = next(tokens)
     if colon.text != ":":
         raise _unexpected(colon, f"a colon after {key}")
-    return _string(key), _value(next(tokens), tokens, depth + 1)
+    meter.count(key.line)
+    return _string(key), _value(next(tokens), tokens, meter, depth + 1)
 
 
 def _string(token: _Token) -> Scalar:
     try:
         return Scalar(token.line, json.loads(token.text, strict=False), Style.STRING)
     except ValueError:
-        raise ConfigError(token.line, f"invalid backslash escape in {token}") from None
+        raise DocumentError(token.line, f"invalid backslash escape in {token}") from None
 
 
-def _unexpected(token: _Token, wanted: str) -> ConfigError:
+def _unexpected(token: _Token, wanted: str) -> DocumentError:
     found = "the end of the document" if token.kind == "end" else token
-    return ConfigError(token.line, f"expected {wanted}, found {found}")
+    return DocumentError(token.line, f"expected {wanted}, found {found}")

@@ -1,8 +1,8 @@
-"""How the configuration reader words what is wrong."""
+"""The one error that reading a document raises."""
 
 
-class ConfigError(ValueError):
-    """A configuration that cannot be used. `str()` is one line: "line N: cause"."""
+class DocumentError(ValueError):
+    """A document that cannot be used. `str()` is one line: "line N: cause"."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(line, cause)
