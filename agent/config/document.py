@@ -37,6 +37,8 @@ class _Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """A parsed configuration, from which each node takes its own settings."""
+
     warnings: tuple[str, ...]
     _global: Layer
     # Those that can apply, in order of precedence: without a schedule, and with one.

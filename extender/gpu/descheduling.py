@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from extender.gpu.binder import Offload
 from extender.gpu.grant import shares_of
@@ -12,17 +13,13 @@ from kube.client import ApiError
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class Descheduling:
-    def __init__(
-        self, inventory: Inventory, pods: Pods, offload: Offload, is_active: Callable[[], bool]
-    ) -> None:
-        self._inventory, self._pods, self._offload, self._is_active = (
-            inventory,
-            pods,
-            offload,
-            is_active,
-        )
-        self._failure = ""
+    _inventory: Inventory
+    _pods: Pods
+    _offload: Offload
+    _is_active: Callable[[], bool]
+    _failure: str = ""  # The last that was logged.
 
     async def step(self) -> None:
         """A standby's changed nodes add up, so it has them all to look at when it takes over."""

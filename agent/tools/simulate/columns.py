@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from agent.tools.simulate import cells, times
 from agent.tools.simulate.readings import TraceError, Warn
@@ -29,6 +30,8 @@ class Choices:
 
 
 class Columns:
+    """What each column of a table holds, judged by its name and a sample of its cells."""
+
     def __init__(self, rows: list[Row], choices: Choices, warn: Warn) -> None:
         self._choices, self._warn = choices, warn
         self._sample = _spread(rows)
@@ -37,7 +40,7 @@ class Columns:
         anchor = (dated or self._where_most(times.could_be_time) or [0])[0]
         start = next((i for i, row in enumerate(rows) if _is_data(row, anchor)), None)
         if start is None:
-            found = f"; line {rows[-1].line} is {quoted(','.join(rows[-1].cells))}" if rows else ""
+            found = f"; line {rows[-1].line} is {rows[-1]}" if rows else ""
             raise TraceError(
                 f"found no rows like 2024-01-31 14:30:00,12.5 (time, CPU percent){found}"
             )
@@ -67,7 +70,7 @@ class Columns:
 
     def _is_numeric(self, column: int) -> bool:
         filled = (cell for row in self.rows if not cells.is_missing(cell := row.cell(column)))
-        first = [cell for cell, _ in zip(filled, range(_SAMPLE_ROWS), strict=False)]
+        first = list(islice(filled, _SAMPLE_ROWS))
         return 2 * sum(cells.number(cell) is not None for cell in first) >= max(1, len(first))
 
     def _time(self, dated: list[int]) -> int:
@@ -110,7 +113,7 @@ class Columns:
         if not candidates:
             row = self.rows[0]
             raise TraceError(
-                f"line {row.line}: found no CPU percentage in {quoted(','.join(row.cells))}; "
+                f"line {row.line}: found no CPU percentage in {row}; "
                 "name its column with --cpu-column"
             )
         if len(candidates) > 1:

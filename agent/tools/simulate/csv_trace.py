@@ -56,8 +56,7 @@ def _timed_rows(columns: Columns, warn: Warn) -> list[Row]:
         raise TraceError(f"column {columns.time + 1} has no times; choose with --time-column")
     if dropped:
         first = min(dropped)
-        shown = quoted(",".join(first.cells))
-        warn(f"left out {len(dropped)} row(s) with no time (line {first.line}: {shown})")
+        warn(f"left out {len(dropped)} row(s) with no time (line {first.line}: {first})")
     return kept
 
 
@@ -88,7 +87,7 @@ def _check_widths(rows: list[Row], header: Row) -> None:
     for row in rows if header.cells else ():
         if any(cell.isdecimal() for cell in row.cells[len(header.cells) :]):
             raise TraceError(
-                f"line {row.line}: {quoted(','.join(row.cells))} has more cells than the header on "
+                f"line {row.line}: {row} has more cells than the header on "
                 f"line {header.line}; name every column, and put decimal commas in quotes"
             )
 

@@ -1,5 +1,6 @@
 """Turns readings from any source into a trace: their units, order, duplicates and limits."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +23,8 @@ class TraceError(ValueError):
 
 
 class Value(NamedTuple):
+    """A reading as it was written, before its unit is known."""
+
     number: float
     has_percent_sign: bool = False
 
@@ -62,7 +65,7 @@ def to_trace(
             f"left out {len(lower)} of {len(cpu)} readings, since a higher one has the same time "
             f"({where(lower[0])})"
         )
-    ordered_s = sorted(cpu_at)
+    ordered_s = list(cpu_at)
     first_s, last_s = ordered_s[0], ordered_s[-1]
     if last_s - first_s > MAX_SPAN_DAYS * DAY_S:
         raise TraceError(
@@ -73,7 +76,7 @@ def to_trace(
     if memory:
         memory_percent = _percentages("memory", memory, units.memory, units.cores, where, warn)
         memory_at = _highest(zip(times_s, memory_percent, strict=True))
-    return Trace(ordered_s, [cpu_at[each] for each in ordered_s], _held(memory_at, ordered_s))
+    return Trace(ordered_s, list(cpu_at.values()), _held(memory_at, ordered_s))
 
 
 def _percentages(
@@ -113,21 +116,13 @@ def _percentages(
 
 
 def _highest(readings: Iterable[tuple[float, float | None]]) -> dict[float, float]:
-    highest: dict[float, float] = {}
-    for time_s, percent in readings:
-        if percent is not None:
-            highest[time_s] = max(percent, highest.get(time_s, 0.0))
-    return highest
+    """The highest percentage at each time, in order of time."""
+    return dict(sorted((time_s, percent) for time_s, percent in readings if percent is not None))
 
 
 def _held(percent_at: dict[float, float], times_s: list[float]) -> list[float] | None:
     """The latest value at each time; before the first value, that one."""
     if not percent_at:
         return None
-    pending = sorted(percent_at, reverse=True)
-    latest, held = percent_at[pending[-1]], []
-    for time_s in times_s:
-        while pending and pending[-1] <= time_s:
-            latest = percent_at[pending.pop()]
-        held.append(latest)
-    return held
+    known_s = list(percent_at)
+    return [percent_at[known_s[max(0, bisect_right(known_s, each) - 1)]] for each in times_s]

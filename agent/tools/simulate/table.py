@@ -11,6 +11,7 @@ from typing import NamedTuple
 from agent.tools.simulate import cells, times
 from agent.tools.simulate.readings import MAX_READINGS, TraceError
 from kube.encoding import UNICODE, decoded
+from kube.text import quoted
 
 MAX_BYTES = 32 * 2**20
 MAX_COLUMNS = 500
@@ -42,6 +43,9 @@ _PLAIN = {
 class Row(NamedTuple):
     line: int
     cells: list[str]  # Trimmed, and without the blank ones at the end.
+
+    def __str__(self) -> str:
+        return quoted(",".join(self.cells))
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""

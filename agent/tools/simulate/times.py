@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -56,6 +57,7 @@ def could_be_time(cell: str) -> bool:
     return cells.number(cell) is not None or is_dated(cell)
 
 
+@lru_cache(maxsize=64)
 def zone_named(name: str) -> tzinfo | None:
     if name.upper() in _ZONE_HOURS:
         return timezone(timedelta(hours=_ZONE_HOURS[name.upper()]))
@@ -67,26 +69,22 @@ def zone_named(name: str) -> tzinfo | None:
     return None
 
 
+@dataclass
 class TimeColumn:
-    """`order` is dmy, mdy or ymd, and `zone` is for times that name none."""
+    """Reads all times together, since one alone may not show its unit or which is the day."""
 
-    def __init__(
-        self,
-        name: str,
-        texts: Sequence[str],
-        lines: Sequence[int],
-        order: str | None,
-        zone: tzinfo | None,
-    ) -> None:
-        self._name, self._texts, self._lines = name, texts, lines
-        self._order, self._zone = order, zone
+    name: str
+    texts: Sequence[str]
+    lines: Sequence[int]
+    order: str | None  # dmy, mdy or ymd
+    zone: tzinfo | None  # For times that name none.
 
     def read(self, warn: Warn) -> list[float]:
         """Unix times."""
-        for index, text in enumerate(self._texts):
+        for index, text in enumerate(self.texts):
             if len(text) > _LONGEST:
                 raise self._error(index, "is not a time")
-        counts = [_count(text) for text in self._texts]
+        counts = [_count(text) for text in self.texts]
         numbers = [count for count in counts if count is not None]
         if len(numbers) == len(counts) and median(numbers) < _EARLIEST_S:
             return self._small_numbers(numbers, warn)
@@ -106,17 +104,17 @@ class TimeColumn:
         for index, number in enumerate(numbers):
             if not 0 <= number < _EARLIEST_S * 20:
                 raise self._error(index, "is not a time like the others")
-        words = re.findall("[a-z]+", self._name.lower())
+        words = re.findall("[a-z]+", self.name.lower())
         stated = (s for unit, s in _ELAPSED_UNITS_S.items() for w in words if re.fullmatch(unit, w))
         unit_s = next(stated, None)
         steps = [later - earlier for earlier, later in pairwise(sorted(set(numbers)))]
         low, high = _SPREADSHEET_DAYS
         if not unit_s and low < min(numbers) and max(numbers) < high and median(steps or [1]) < 1:
             days = (_SPREADSHEET_EPOCH + timedelta(seconds=round(n * DAY_S)) for n in numbers)
-            return [day.replace(tzinfo=self._zone or UTC).timestamp() for day in days]
+            return [day.replace(tzinfo=self.zone or UTC).timestamp() for day in days]
         if not unit_s:
             warn(
-                f"times such as {quoted(self._texts[-1])} (line {self._lines[-1]}) were read as "
+                f"times such as {quoted(self.texts[-1])} (line {self.lines[-1]}) were read as "
                 "seconds since the start; to say so, name the column seconds, minutes or hours"
             )
         if max(numbers) * (unit_s or 1) > _LATEST_S:
@@ -124,10 +122,10 @@ class TimeColumn:
         return [number * (unit_s or 1) for number in numbers]
 
     def _written(self, index: int, previous_s: float) -> float:
-        text = self._texts[index]
+        text = self.texts[index]
         day, clock = _split(text)
         when = datetime.combine(self._date(index, day), datetime.min.time())
-        zone = self._zone or UTC
+        zone = self.zone or UTC
         if clock:
             hour, half = int(clock["hour"]), (clock["half"] or "").lower()
             minute, second = int(clock["minute"]), float((clock["second"] or "0").replace(",", "."))
@@ -136,7 +134,7 @@ class TimeColumn:
             hour = hour % 12 + 12 * (half == "p") if half else hour
             when += timedelta(0, hour * 3600 + minute * 60 + second)
             if clock["zone"]:
-                named = _cached_zone(clock["zone"]) or self._zone
+                named = zone_named(clock["zone"]) or self.zone
                 if not named:
                     raise self._error(index, "has an unclear time zone; name it with --time-zone")
                 zone = named
@@ -151,7 +149,7 @@ class TimeColumn:
     @cached_property
     def _is_oldest_first(self) -> bool:
         with suppress(ValueError):  # The row at fault is blamed in its turn.
-            first, last = (self._date(index, _split(self._texts[index])[0]) for index in (0, -1))
+            first, last = (self._date(index, _split(self.texts[index])[0]) for index in (0, -1))
             return first <= last
         return True
 
@@ -164,16 +162,16 @@ class TimeColumn:
         first, second, third = int(parts[1]), int(parts[3]), int(parts[4])
         if len(parts[1]) > 2:
             return date(first, second, third)
-        self._order = self._order or self._evident_order(index)
+        self.order = self.order or self._evident_order(index)
         year, month, day_number = {
             "ymd": (first, second, third),
             "dmy": (third, second, first),
             "mdy": (third, first, second),
-        }[self._order]
+        }[self.order]
         return date(year + 2000 if year < 100 else year, month, day_number)
 
     def _evident_order(self, index: int) -> str:
-        days = {_split(text)[0] for text in self._texts}
+        days = {_split(text)[0] for text in self.texts}
         dates = [p for day in days if (p := _NUMERIC_DATE.fullmatch(day)) and len(p[1]) <= 2]
         is_year_clear = all(len(p[4]) == 4 for p in dates) or len({p[4] for p in dates}) <= 2
         day_first = any(int(p[1]) > 12 or p[2] == "." for p in dates)
@@ -185,10 +183,7 @@ class TimeColumn:
         raise self._error(index, "does not show which is the day; add --date-order dmy, mdy or ymd")
 
     def _error(self, index: int, cause: str) -> TraceError:
-        return TraceError(f"line {self._lines[index]}: {quoted(self._texts[index])} {cause}")
-
-
-_cached_zone = lru_cache(maxsize=64)(zone_named)
+        return TraceError(f"line {self.lines[index]}: {quoted(self.texts[index])} {cause}")
 
 
 def _count(text: str) -> float | None:
