@@ -52,21 +52,24 @@ def resident_mib(pid: int) -> float:
 
 
 def beside_bare_loop(agent: Agent, batch_pods: list[Cgroup], duration_s: int) -> Json:
-    """CPU in percent of a core, and memory. The agent is probed and scraped meanwhile."""
     with _bare_loop(batch_pods) as baseline:
-        pids = {"agent": pid_of(agent), "bare loop": baseline}
         time.sleep(1)
-        started_at, before = time.monotonic(), {n: cpu_seconds(pid) for n, pid in pids.items()}
-        while (left_s := started_at + duration_s - time.monotonic()) > 0:
-            agent.healthz(), agent.healthz(), agent.metrics()
-            time.sleep(min(left_s, _PROBE_EVERY_S))
-        return {
-            name: {
-                "cpu_percent": (cpu_seconds(pid) - before[name]) * 100 / duration_s,
-                "resident_mib": resident_mib(pid),
-            }
-            for name, pid in pids.items()
+        return measure(agent, {"agent": pid_of(agent), "bare loop": baseline}, duration_s)
+
+
+def measure(agent: Agent, pids: dict[str, int], duration_s: int) -> Json:
+    """CPU in percent of a core, and memory. The agent is probed and scraped meanwhile."""
+    started_at, before = time.monotonic(), {name: cpu_seconds(pid) for name, pid in pids.items()}
+    while (left_s := started_at + duration_s - time.monotonic()) > 0:
+        agent.healthz(), agent.healthz(), agent.metrics()
+        time.sleep(min(left_s, _PROBE_EVERY_S))
+    return {
+        name: {
+            "cpu_percent": (cpu_seconds(pid) - before[name]) * 100 / duration_s,
+            "resident_mib": resident_mib(pid),
         }
+        for name, pid in pids.items()
+    }
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ _RUNTIME_CHILD = "container"
 # inotify misses some changes, such as a new process or disk. The range spreads the reading out.
 _READ_AGAIN_AFTER_S = (20, 40)
 # It sees the common knobs, so for those this is only a safety net.
-_READ_COMMON_AGAIN_AFTER_S = (10, 110)
+_READ_COMMON_AGAIN_AFTER_S = (60, 1140)
 # Readings expire in groups, which leaves the ticks between them with nothing to do.
 _EXPIRY_STEP_S = 10
 

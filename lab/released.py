@@ -1,4 +1,4 @@
-"""The last release, from git history, for the tests of upgrading from it."""
+"""The last release, from git history, for the tests and benchmarks that compare with it."""
 
 from pathlib import Path
 

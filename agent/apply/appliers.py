@@ -17,7 +17,7 @@ class ApiWrites(Protocol):
     def submit(
         self, goal: NodeGoal | None, orders: tuple[EvictionOrder, ...], may_evict: bool
     ) -> None:
-        """Without a goal nothing new is written. Without `may_evict`, waiting orders are dropped."""
+        """With no goal nothing new is written. Without `may_evict`, waiting orders are dropped."""
 
 
 class Appliers:

@@ -11,7 +11,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     # The value being written and, until that is seen to hold, the one it replaces. Any other
     # value in the file was put there by someone else.
     written: tuple[int, ...]
-    # The values change too often to save each, so on disk `written` is empty.
+    # The value changes often. For a quota, `written` is then empty on disk.
     is_volatile: bool = False
 
     def is_ours(self, value: int) -> bool:

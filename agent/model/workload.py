@@ -1,4 +1,4 @@
-"""A pod, reduced to what the policies ask about it. That is worked out once for each version of the Pod."""
+"""A pod, reduced to what the policies ask about it, once for each version of the Pod."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
@@ -178,8 +178,8 @@ def _annotation_problems(annotations: Mapping[str, str]) -> Iterator[str]:
         time
     ):
         yield (
-            f"{names.BURST_TIME_ANNOTATION} is {quoted(time)}, not a positive number of microseconds; "
-            "each container may burst by its whole quota"
+            f"{names.BURST_TIME_ANNOTATION} is {quoted(time)}, not a positive number of "
+            "microseconds; each container may burst by its whole quota"
         )
 
 

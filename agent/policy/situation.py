@@ -49,8 +49,8 @@ class Situation:
         if is_cleaning_up:
             return cls(Mode.CLEANING_UP, requested, options, config and annotated, frozenset())
         if config is None:
-            mode = Mode.OBSERVING if requested is Mode.ACTIVE else requested
-            return cls(mode, requested, options, None, frozenset())
+            idle = Mode.OBSERVING if requested is Mode.ACTIVE else requested
+            return cls(idle, requested, options, None, frozenset())
         mode = Mode.NODE_MISSING if requested is Mode.ACTIVE and not has_node else requested
         active = active_features(options, annotated, labels)
         return cls(mode, requested, options, annotated, active, problems)

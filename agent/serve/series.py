@@ -118,8 +118,8 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
 def _network(insight: Insight) -> Iterator[GaugeMetricFamily]:
     status, is_dry = insight.network, insight.situation.requested is Mode.DRY_RUN
     skipped = 0 if is_dry else sum(notice.reason == SKIPPED for notice in insight.notices)
-    counts = {("shaped",): len(status.shaped), ("skipped",): skipped}
-    yield _gauge("pumice_network_pods", "BE pods by the state of their cap", ("state",), {**counts})
+    counts: _Samples = {("shaped",): len(status.shaped), ("skipped",): skipped}
+    yield _gauge("pumice_network_pods", "BE pods by the state of their cap", ("state",), counts)
     yield _gauge(
         "pumice_network_cap_bytes_per_second",
         "The cap that BE pods share; NaN while none is in force",

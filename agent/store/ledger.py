@@ -38,8 +38,12 @@ class _Processes(statefile.Versioned):
 
 
 def _as_saved(entries: PodEntries) -> PodEntries:
+    """A throttle changes too often to save each value. It is known for ours by being lower."""
     return {
-        path: {knob: replace(e, written=()) if e.is_volatile else e for knob, e in knobs.items()}
+        path: {
+            knob: replace(each, written=()) if each.is_volatile and knob is Knob.QUOTA else each
+            for knob, each in knobs.items()
+        }
         for path, knobs in entries.items()
     }
 

@@ -8,14 +8,18 @@ from agent.config.document import parse
 from agent.config.sections import Config
 from agent.model.names import DEFAULT_BATCH_NAMES
 from agent.model.node import NodeView
+from agent.model.observation import Observation
 from agent.model.snapshot import Snapshot, Usage
 from agent.model.workload import Workload
 from agent.policy.decide import decide
 from agent.policy.options import Options
+from agent.policy.situation import Situation
 from agent.policy.state import State
+from agent.serve.insight import Insight
 from cgroups.knobs import Knob
 from cgroups.model import UNLIMITED, Group, PodGroups
 from kube.objects import Node, Pod
+from netqos.model import Status
 
 GIB = 2**30
 BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
@@ -108,6 +112,16 @@ def config(**sections):
     return parse(msgspec.json.encode({"globalConfig": sections}).decode()).for_node({})
 
 
+def situation_of(view, configuration, options=None):
+    return Situation.of(options or Options(), configuration, view.labels, view.annotations)
+
+
+def planned(snapshot, configuration, options, state):
+    """The plan that is carried out, and the next state."""
+    plans, state = decide(snapshot, situation_of(snapshot.node, configuration, options), state)
+    return plans.live, state
+
+
 class FakeClockNode:
     """Ticks the real policies once a second, and applies each node goal as the API would."""
 
@@ -133,11 +147,18 @@ class FakeClockNode:
         return self.plan
 
     def decide(self, snapshot):
-        self.plan, self.state = decide(snapshot, self.config, self.options, self.state)
+        situation = situation_of(snapshot.node, self.config, self.options)
+        plans, self.state = decide(snapshot, situation, self.state)
+        self.plan = plans.rehearsed or plans.live
         self.orders += [(self.now, order) for order in self.plan.evictions]
         self._apply(self.plan.node)
         self.now += 1
         return self.plan
+
+    def insight(self, snapshot, notices=(), network=None):
+        situation = situation_of(self.view, self.config, self.options)
+        seen = Observation(snapshot)
+        return Insight(seen, situation, self.plan, self.state, notices, network or Status())
 
     def restart_agent(self):
         self.state = State()

@@ -1,18 +1,30 @@
-"""The real observer, policies and cgroup writer, on a fake cgroup tree."""
+"""The agent's real tick, on a fake cgroup tree and with API objects that a test sets."""
 
-from agent.apply.audit import Audit
-from agent.apply.cgroup_writer import CgroupWriter
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import msgspec
+
+from agent.apply.audit import write_to_log
 from agent.config.sections import Config
+from agent.daemon.settings import Settings
+from agent.daemon.tick import Tick
+from agent.observe.cluster import ClusterView
 from agent.observe.host import Host
-from agent.observe.interest import interest_of
-from agent.observe.observer import Observer
-from agent.policy.decide import decide
 from agent.policy.options import Options
-from agent.policy.state import State
 from agent.serve.metrics import Metrics
 from agent.store.ledger import Ledger
+from cgroups.files import CgroupFiles
+from cgroups.layout import discover
+from kube.objects import ConfigMap
+from netqos.model import Status
 from tests.unit.builders import node
 
+AGENTS_POD = "agent"
+_NO_SHAPER = SimpleNamespace(
+    want=lambda _: None, stop=lambda: None, status=lambda: Status(settled=True)
+)
 MEMINFO = """\
 MemTotal: 16777216 kB
 MemFree: 8388608 kB
@@ -32,48 +44,72 @@ class HostNode:
             "PROC_STAT_PATH": str(self.folder / "stat"),
             "MEM_INFO_PATH_ENV": str(self.folder / "meminfo"),
         }
-        self._host = Host.from_environment(defaults | environment)
-        self._include_system = include_system
+        host = Host.from_environment(defaults | environment)
+        self._settings = Settings(
+            "n", AGENTS_POD, "default", None, self.folder, "", 0, include_system, 0, host, Options()
+        )
         (self.folder / "meminfo").write_text(MEMINFO)
         self.pods = list(pods)
-        self.view = node()
-        self.config = Config()
+        self.view = node()  # None for a Node that was deleted.
+        self.config = Config()  # Or the ConfigMap's text.
         self.options = Options()
         self.now = 0
-        self.observer = None
+        self.decisions = []
+        self.agent = None
         self.restart()
 
     def restart(self, boot_id="boot"):
-        if self.observer:
-            self.observer.watcher.close()
-        self.observer = Observer(self._host, self._include_system)
-        self.ledger = Ledger(self.folder, boot_id)
-        self.metrics = Metrics("n")
-        self.writer = CgroupWriter(self.ledger, Audit(self.metrics, dry_run=False))
-        self.state = State()
+        self.close()
+        self.ledger, self.metrics = Ledger(self.folder, boot_id), Metrics("n")
+        self._settings = replace(self._settings, options=self.options)
+        listeners = write_to_log, self.metrics.count, self.decisions.append
+        with patch("agent.apply.network.Shaper", lambda *_: _NO_SHAPER):
+            self.agent = Tick(self._settings, self.ledger, lambda _: self, listeners)
 
-    def tick(self, count=1):
-        """Returns the notices of the last tick."""
+    def submit(self, goal, orders, may_evict):
+        """Stands in for the API writer. In a dry run, the goal that counts comes last."""
+        self.goal = goal
+
+    def close(self):
+        """A process may have only so many inotify instances."""
+        if self.agent:
+            self.agent.observer._watcher.close()
+
+    def tick(self, count=1, mode=None):
+        """Returns the notices of the last tick. New flags take a restart."""
+        if self.options != self._settings.options:
+            self.restart()
         for _ in range(count):
             self.now += 1
-            pods = tuple(self.pods)
-            self.interest = interest_of(self.view, pods, self.config, self.options, self.state)
-            self.snapshot = self.observer.snapshot(
-                self.now, self.view, pods, self.ledger.pods(), self.interest
-            )
-            self.plan, self.state = decide(self.snapshot, self.config, self.options, self.state)
-            notices = [*self.observer.notices(self.view), *self.plan.notices]
-            if tree := self.observer.tree:
-                existing = self.observer.directories
-                notices += self.writer.apply(tree, self.snapshot, self.plan, existing)
-        return [notice for notice in notices if not notice.reason.startswith("NetworkQoS")]
+            self.insight = self.agent.run(self.now, self.cluster_view(), mode)
+        self.metrics.observe(self.insight)
+        self.snapshot, self.plan, self.state = (
+            self.insight.snapshot,
+            self.insight.plan,
+            self.agent.state,
+        )
+        return [each for each in self.insight.notices if not each.reason.startswith("NetworkQoS")]
+
+    def cluster_view(self):
+        is_text = isinstance(self.config, str)
+        text = (
+            self.config if is_text else msgspec.json.encode({"globalConfig": self.config}).decode()
+        )
+        return ClusterView(
+            self.view, tuple(self.pods), (ConfigMap(data={"colocation-config": text}),)
+        )
+
+    @property
+    def files(self):
+        host = self._settings.host
+        return CgroupFiles(discover(host.cgroup_base, host.cgroup_hints))
 
     def value(self, directory, knob):
-        return self.observer.tree.files.settings(directory, {knob})[0][knob]
+        return self.files.settings(directory, {knob})[0][knob]
 
     def set(self, directory, knob, value):
         """A write by kubelet, the runtime or systemd."""
-        self.observer.tree.files.write(directory, knob, value)
+        self.files.write(directory, knob, value)
 
     def writes(self, result="done"):
         labels = {"target": "cgroup", "result": result}

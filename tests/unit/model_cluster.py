@@ -11,11 +11,10 @@ import msgspec
 from agent.apply.node_diff import patches
 from agent.model.node import NodeView
 from agent.model.snapshot import Snapshot, Usage
-from agent.policy.decide import decide
 from agent.policy.options import Options
 from agent.policy.state import State
 from kube.objects import Node
-from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, OPTED_IN, container, pod
+from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, OPTED_IN, container, planned, pod
 
 SIZE = {"cpu": 10_000, "memory": 10_000 * 2**20}
 NAMES = {"cpu": BATCH_CPU, "memory": BATCH_MEMORY}
@@ -132,7 +131,7 @@ class ModelCluster:
         total = {r: self.online[r] + sum(each[r] for each in use.values()) for r in SIZE}
         pods = tuple(member.workload for member in self.members)
         snapshot = Snapshot(self.now, self.view, pods, Usage(self.now, total, use))
-        plan, self.state = decide(snapshot, self.config, self.options, self.state)
+        plan, self.state = planned(snapshot, self.config, self.options, self.state)
         for sent, patch in enumerate(patches(plan.node)):
             if sent == self.dies_after_patches:
                 self.dies_after_patches = None

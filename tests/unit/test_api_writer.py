@@ -12,7 +12,6 @@ from agent.apply.audit import Audit
 from agent.apply.evictor import Evictor
 from agent.model.node import Stored
 from agent.model.plan import EvictionOrder, NodeGoal, Victim
-from agent.serve.metrics import Metrics
 from kube.client import ApiError
 from kube.objects import Reference
 from tests.unit.builders import FakeClockNode, node
@@ -37,10 +36,11 @@ class ScriptedApi:
             raise error
 
     def evictor(self, allowance=None):
-        events = SimpleNamespace(record=lambda pod, *_, **__: self.events.append(pod.name))
-        return Evictor(
-            self, Audit(Metrics("n"), dry_run=False), events, allowance or Allowance(600)
-        )
+        return Evictor(self, Audit([self._hear]), allowance or Allowance(600))
+
+    def _hear(self, decision):
+        if decision.event:
+            self.events.append(decision.event.subject.name)
 
 
 def order(needed):
@@ -89,7 +89,7 @@ def test_an_overloaded_server_is_not_asked_about_every_candidate():
 def test_a_node_that_cannot_be_tainted_does_not_hold_up_evictions(status):
     api = ScriptedApi(patch_error=ApiError("a webhook is down", status))
     nodes = SimpleNamespace(items=lambda: (), absorb=None)
-    writer = ApiWriter(api, Audit(Metrics("n"), dry_run=False), api.evictor(), nodes)
+    writer = ApiWriter(api, Audit(()), api.evictor(), nodes)
     writer.thread.start()
     writer.submit(replace(FakeClockNode().run(1).node, tainted=True), (order(1),), may_evict=True)
     assert api.evicted.wait(30)
@@ -126,7 +126,7 @@ def stuck():
 @pytest.mark.parametrize("needs_patch", [True, False], ids=["a patch", "an ordinary eviction"])
 def test_an_emergency_does_not_wait_for_an_answer_to_something_else(stuck, needs_patch):
     nodes = SimpleNamespace(items=lambda: (), absorb=None)
-    writer = ApiWriter(stuck, Audit(Metrics("n"), dry_run=False), stuck.evictor(), nodes)
+    writer = ApiWriter(stuck, Audit(()), stuck.evictor(), nodes)
     writer.thread.start()
     goal = NodeGoal(node(), False, Stored(), needs_patch, "reason", {})
     writer.submit(goal, (order(1),), may_evict=True)

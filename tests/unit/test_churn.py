@@ -61,5 +61,6 @@ def test_a_tick_at_rest_reads_counters_and_no_setting(kernel, host, monkeypatch)
     counters = {"cpuacct.usage", "cpu.stat", "memory.usage_in_bytes", "memory.current"}
     assert names - counters == {"memory.stat"}
 
-    host.tick(120)
+    host.now += 1200
+    host.tick()
     assert kernel.quota_file in names, "inotify is not trusted for ever"

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.policy import clamp
-from agent.policy.decide import parting_plan
+from agent.policy.memory import clamp
 from cgroups import processes
 from cgroups.knobs import Knob
 from cgroups.model import UNLIMITED, MemoryUse, Process, ProcessId
@@ -139,11 +138,7 @@ def test_an_agent_that_exits_lets_go_of_clamps_and_throttles(kernel, programs):
     host.config = config(cpuThrottlingConfig={"enable": True})
     host.tick(2)
     assert host.value(POD, Knob.QUOTA) != UNLIMITED
-    parting = parting_plan(host.snapshot, host.config, host.options, host.plan)
-    snapshot = host.observer.snapshot(
-        host.now, host.view, tuple(host.pods), host.ledger.pods(), host.interest
-    )
-    host.writer.apply(host.observer.tree, snapshot, parting, host.observer.directories)
+    host.agent.exit(host.now, host.cluster_view())
     assert programs[0].becomes("S") and host.value(POD, Knob.QUOTA) == UNLIMITED
 
 
@@ -186,7 +181,7 @@ def test_a_slow_limit_that_lands_after_the_shortage_is_still_undone(kernel, monk
     kernel.set_use("kubepods", charged_bytes=8 * GIB)
     host.tick(3)
     landing.set()
-    host.writer.finish_slow_writes()
+    host.agent.live.finish()
     assert host.value(POD, Knob.MEMORY_LIMIT) != UNLIMITED
     host.tick(2)
     assert host.value(POD, Knob.MEMORY_LIMIT) == UNLIMITED

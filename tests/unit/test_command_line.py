@@ -5,7 +5,6 @@ from click import BadParameter
 from click.testing import CliRunner
 
 from agent.cli import main
-from agent.daemon.settings import SettingsError
 from agent.observe.host import Host
 from agent.policy.options import Feature, supported_features
 from agent.tools.commands.agent import agent
@@ -65,7 +64,7 @@ def test_defaults():
     settings = parse("--include-system-usage=false")
     assert (settings.namespace, settings.http_port) == ("volcano-system", 3300)
     assert settings.options.supported == set(Feature)
-    assert not settings.include_system_usage and not settings.dry_run
+    assert not settings.include_system_usage and not settings.options.dry_run
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_host_paths_fall_back_to_the_native_ones_and_variables_are_checked():
     )
     assert (host.stat_path, host.cgroup_base) == ("/absent/stat", "/x/cgroup")
     assert host.cgroup_hints.driver == "systemd"
-    with pytest.raises(SettingsError, match="CGROUP_DRIVER"):
+    with pytest.raises(ValueError, match="CGROUP_DRIVER"):
         Host.from_environment({"CGROUP_DRIVER": "upstart"})
 
 

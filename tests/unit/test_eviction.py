@@ -5,8 +5,6 @@ import pytest
 
 from agent.apply.node_diff import patches
 from agent.model.snapshot import Memory, Snapshot, Usage
-from agent.policy.situation import Mode
-from agent.serve.insight import Insight
 from agent.serve.metrics import Metrics
 from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, TAINT, FakeClockNode, batch_pod, config, node, pod
@@ -185,8 +183,8 @@ def test_metrics_show_why_a_load_under_the_watermark_evicts_nothing():
     def shown_after(seconds, cpu):
         n.run(seconds, cpu=cpu)
         snapshot = Snapshot(n.now, n.view, (), Usage(n.now, {"cpu": cpu}))
-        seen = Insight(snapshot, n.options, n.config, None, Mode.ACTIVE, False, n.plan, n.state, ())
-        metrics.observe(seen, ())
+        seen = n.insight(snapshot)
+        metrics.observe(seen)
         value, labels = metrics.registry.get_sample_value, {"resource": "cpu"}
         return (
             value("pumice_usage_ratio", labels),

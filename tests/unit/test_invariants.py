@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from agent.config.sections import Config
 from agent.model.snapshot import Kernel, Memory, Snapshot, Usage
-from agent.policy.decide import decide
 from agent.policy.options import Options
 from agent.policy.overrides import with_annotations
 from agent.policy.state import State
@@ -26,6 +25,7 @@ from tests.unit.builders import (
     group,
     groups,
     node,
+    planned,
     pod,
 )
 
@@ -227,7 +227,7 @@ def test_nonsense_in_a_nodes_annotation_is_named_briefly_and_changes_nothing(key
     for text in NONSENSE:
         view = node(annotations={key: text})
         configured, problems = with_annotations(Config(), view.annotations)
-        plan, _ = decide(Snapshot(0, view, ()), configured, Options(), State())
+        plan, _ = planned(Snapshot(0, view, ()), configured, Options(), State())
         (message,) = [*problems, *(notice.message for notice in plan.notices)]
         assert key in message and message.isprintable() and len(message) < 600
         assert (configured, plan.shaping) == (Config(), None)

@@ -134,7 +134,7 @@ def test_huge_quantities_are_bounded():
 
 def test_cruns_inner_cgroup_is_limited_too():
     members = (group(), group("a"), group("a/container"))
-    found = limits.settings(pod(containers=[cpu("a", 300)]).limits, groups(*members), 2)
+    found = limits.of(pod(containers=[cpu("a", 300)]).limits, groups(*members), 2)
     assert found["a/container", Knob.QUOTA].value == 30000
 
 

@@ -42,8 +42,7 @@ def api(server):
 
 @pytest.fixture
 def cluster(api):
-    settings = SimpleNamespace(node_name="node", namespace="ops", options=Options())
-    return Cluster(api, settings, lambda: None)
+    return Cluster(api, "node", "ops", Options().batch_names, lambda: None)
 
 
 @pytest.fixture
@@ -107,13 +106,13 @@ def test_an_odd_version_of_a_pod_leaves_the_last_one_in_place(
     server.objects["pods"] = [encoded("a", 2, spec=odd), encoded("new", 4, spec=odd), encoded("c")]
     cluster.pods._list()
     assert priorities(cluster.pods) == {"a": 1, "c": 0}
-    assert [notice.subject.name for notice in cluster.notices()] == ["a", "new"]
+    assert [notice.subject.name for notice in cluster._unreadable()] == ["a", "new"]
     assert caplog.text.count("cannot read a ") == 1
 
     deleted = encoded("new", 6, metadata={"labels": "odd too"})
     server.events = [("MODIFIED", encoded("a", 5, spec=second)), ("DELETED", deleted)]
     cluster.pods._follow()
-    assert (priorities(cluster.pods), cluster.notices()) == ({"a": 2, "c": 0}, [])
+    assert (priorities(cluster.pods), cluster._unreadable()) == ({"a": 2, "c": 0}, [])
 
 
 def test_nesting_that_python_cannot_follow_hides_nothing(server, cluster, monkeypatch):

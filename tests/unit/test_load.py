@@ -6,10 +6,8 @@ from dataclasses import replace
 
 import pytest
 import urllib3
-from agent.policy.mode import mode_of
 
 from agent.model.snapshot import Snapshot, Usage
-from agent.serve.insight import Insight
 from agent.serve.load import LoadMeter
 from agent.serve.metrics import Metrics
 from agent.serve.server import Server
@@ -33,12 +31,7 @@ class Metered(FakeClockNode):
     def measure(self, usage):
         snapshot = Snapshot(self.now, self.view, tuple(self.pods), usage)
         self.decide(snapshot)
-        mode = mode_of(self.config, False)
-        self.meter.observe(
-            Insight(
-                snapshot, self.options, self.config, None, mode, False, self.plan, self.state, ()
-            )
-        )
+        self.meter.observe(self.insight(snapshot))
 
     def load(self):
         return json.loads(self.meter.answer(self.now))

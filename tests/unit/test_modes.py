@@ -1,18 +1,15 @@
 """Pause, and what a live node does when it is switched to a dry run."""
 
 import json
-from dataclasses import replace
 
 import pytest
-from agent.policy.mode import mode_of
 
 from agent.config.document import ConfigError, parse
 from agent.model.snapshot import Memory, Snapshot
 from agent.observe.configuration import Configuration
-from agent.observe.interest import Interest
-from agent.policy import stand_down
-from agent.policy.overrides import with_annotations
-from agent.policy.situation import Mode
+from agent.policy.options import Options
+from agent.policy.situation import Mode, Situation
+from agent.policy.state import State
 from agent.store.last_config import LastConfig
 from cgroups.knobs import Knob
 from cgroups.model import MemoryUse
@@ -26,6 +23,7 @@ from tests.unit.builders import (
     config,
     container,
     node,
+    planned,
     pod,
 )
 from tests.unit.host_node import HostNode
@@ -35,15 +33,19 @@ PAUSED = config(modeConfig={"pause": True}, **THROTTLING)
 POD, SERVICE = "kubepods/besteffort/podab", "kubepods/burstable/podcd"
 
 
+def mode_of(configuration, annotations, dry_run=False):
+    return Situation.of(Options(dry_run=dry_run), configuration, {}, annotations).mode
+
+
 @pytest.mark.parametrize(
     ("value", "mode"),
     [("true", Mode.PAUSED), ("INC-42", Mode.PAUSED), ("", Mode.PAUSED), ("false", Mode.ACTIVE)],
 )
 def test_anything_but_false_pauses(value, mode):
     annotations = {"pumice.io/pause": value}
-    assert mode_of(with_annotations(config(), annotations)[0], False) is mode
-    assert mode_of(with_annotations(PAUSED, annotations)[0], False) is Mode.PAUSED
-    assert mode_of(with_annotations(config(), annotations)[0], True) is Mode.DRY_RUN
+    assert mode_of(config(), annotations, False) is mode
+    assert mode_of(PAUSED, annotations, False) is Mode.PAUSED
+    assert mode_of(config(), annotations, True) is Mode.DRY_RUN
 
 
 def test_a_pause_releases_everything_and_leaves_running_pods_alone():
@@ -73,7 +75,7 @@ def test_a_pause_holds_back_the_evictions_for_a_removed_label():
 
 def test_standing_down_leaves_volcanos_taint_and_offer_alone():
     view = node(taints=[TAINT], extra={BATCH_CPU: "4000"})
-    goal = stand_down.plan(Snapshot(0, view, ()), {}, "").node
+    goal = planned(Snapshot(0, view, ()), config(), Options(dry_run=True), State())[0].node
     assert (goal.tainted, goal.offers, goal.managed, goal.stored.encode()) == (
         True,
         {},
@@ -84,12 +86,8 @@ def test_standing_down_leaves_volcanos_taint_and_offer_alone():
 
 def dry_tick(host):
     """Returns how many writes it made."""
-    before, observer, recorded = host.writes(), host.observer, host.ledger.pods()
-    host.now += 1
-    snapshot = observer.snapshot(host.now, host.view, tuple(host.pods), recorded, Interest())
-    snapshot = replace(snapshot, has_local_changes=not host.ledger.is_empty)
-    host.plan = stand_down.plan(snapshot, recorded, "")
-    host.writer.apply(observer.tree, snapshot, host.plan, observer.directories)
+    before, host.config = host.writes(), config(modeConfig={"dryRun": True})
+    host.tick()
     return host.writes() - before
 
 
@@ -139,11 +137,11 @@ def test_a_node_that_opts_out_in_a_dry_run_is_let_go_once_its_batch_pods_have_go
     host = was_live
     host.view = node({"pumice.io/managed": "true"})
     dry_tick(host), dry_tick(host)
-    assert host.plan.node.managed and host.value(POD, Knob.QUOTA) == 700_000
+    assert host.goal.managed and host.value(POD, Knob.QUOTA) == 700_000
     kernel.remove(POD)
     del host.pods[0]
     dry_tick(host), dry_tick(host)
-    assert not host.plan.node.managed
+    assert not host.goal.managed
 
 
 @pytest.mark.parametrize(
@@ -170,5 +168,5 @@ def test_a_lost_configmap_and_a_restart_do_not_make_a_node_live(tmp_path, key):
     saved.flush()
     configuration = Configuration(LastConfig(tmp_path), lambda *_: None)
     for minute in range(2):
-        assert mode_of(configuration.current(None, {}, minute * 60), False) is not Mode.ACTIVE
+        assert mode_of(configuration.current(None, {}, minute * 60), {}) is not Mode.ACTIVE
     assert configuration.error == "the ConfigMap was deleted"

@@ -1,10 +1,13 @@
 """The wheel, outside the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+
+import agent
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -26,3 +29,10 @@ def test_the_wheel_holds_a_working_command(tmp_path):
     where = run(*python, "-c", "import agent.daemon as d; print(d.__file__)", **outside)
     assert where.startswith(str(target))
     assert not (target / "lab").exists()
+
+
+def test_the_agents_label_and_annotation_names_stand_in_one_module():
+    package = Path(agent.__file__).parent
+    name = re.compile(r'"(volcano\.sh|pumice\.io|kubernetes\.io)/')
+    found = [path for path in package.rglob("*.py") if name.search(path.read_text())]
+    assert found == [package / "model/names.py"]

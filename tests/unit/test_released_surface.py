@@ -13,9 +13,8 @@ from agent.config.document import parse
 from agent.serve.server import Server
 from lab.commands import run
 from lab.manifests import CHART, helm_command
-from netqos.model import Status
 from tests.unit import surface
-from tests.unit.loop_rig import rig
+from tests.unit.host_node import HostNode
 
 FROZEN = Path(__file__).parent / "released"
 RELEASED = yaml.safe_load((FROZEN / "surface.yaml").read_text())
@@ -76,12 +75,12 @@ def test_the_chart_renders_whole_from_the_released_values_alone(tmp_path):
 
 
 @pytest.fixture
-def metrics(kernel, tmp_path, monkeypatch):
+def metrics(kernel):
     kernel.make("kubepods/besteffort", "kubepods/burstable")
-    agent, metrics, _ = rig(tmp_path, monkeypatch, "globalConfig: {}")
-    agent.tick(0)
-    metrics.observe_network(Status(), 0)
-    return metrics
+    host = HostNode(kernel)
+    host.tick()
+    host.metrics.watch_up.labels("Node")
+    return host.metrics
 
 
 def test_the_agents_series_with_their_labels(metrics):

@@ -36,7 +36,7 @@ def events():
 
 @pytest.fixture
 def source(events):
-    return Configuration(LastConfig(None), lambda reason, message, warning: events.append(reason))
+    return Configuration(LastConfig(None), lambda action, line, event: events.append(event[0]))
 
 
 def test_no_configmap_means_the_defaults(source, events):
@@ -113,7 +113,7 @@ def test_a_later_installation_inherits_nothing(tmp_path):
     kept = LastConfig(tmp_path)
     source = Configuration(kept, lambda *_: None)
     source.current(GOOD, {})
-    source.forget()
+    kept.discard()
     assert source.current(None, {"pool": "a"}).evicting.cpu_high == 90
     kept.flush()
     assert restart(tmp_path, (None, {})) == (Config(), None)

@@ -19,6 +19,7 @@ def write_host(host, busy_ticks):
 def test_cpu_is_a_rate_and_memory_is_the_working_set(kernel):
     kernel.make(POD)
     host = HostNode(kernel, [job()])
+    host.config = config(cpuThrottlingConfig={"enable": True})
     host.tick()
     assert host.snapshot.usage is None
     kernel.set_use("kubepods", cpu_s=2.5, charged_bytes=19 * GIB, inactive_bytes=9 * GIB)
@@ -123,3 +124,21 @@ def test_clean_cache_is_not_use_and_shared_memory_counts_once(
     host.tick(4)
     assert host.snapshot.usage.node["memory"] == used * GIB
     assert not host.plan.evictions and not host.plan.node.tainted
+
+
+def test_batch_cpu_is_summed_by_tier_until_a_decision_needs_each_pod(kernel):
+    online, burstable = "kubepods/besteffort/podcd", "kubepods/burstable/podef"
+    kernel.make(POD, online, burstable)
+    host = HostNode(kernel, [job(), pod("cd"), pod("ef", "BE")])
+    host.config = config(evictingConfig={"monitorInterval": 1, "highUsageCountLimit": 3})
+    rates = {"kubepods": 7.5, "kubepods/besteffort": 5.5, POD: 5, online: 0.5, burstable: 2}
+    seen = []
+    while not (seen and host.plan.evictions):
+        for directory, cores in rates.items():
+            kernel.set_use(directory, cpu_s=cores * host.now)
+        host.tick()
+        if usage := host.snapshot.usage:
+            seen.append((usage.batch_millicores, usage.has_each_pod("cpu")))
+        assert host.now < 10
+    assert seen[0] == (7000, False) and seen[-1] == (7000, True)
+    assert [victim.frees for victim in host.plan.evictions[0].candidates] == [5000, 2000]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from agent.model.snapshot import Kernel, Memory
+from agent.observe.memory import MemoryGauge
 from agent.observe.memory_watch import MemoryWatch
 from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, FakeClockNode, config, container, node, pod
@@ -93,14 +94,19 @@ def test_the_whole_machine_running_short_counts_too(kernel):
     assert [notice.reason for notice in host.tick()] == ["MemoryShort"]
 
 
+def watching(host):
+    """As after a tick at time 0."""
+    gauge = MemoryGauge(host.insight.observation.tree, str(host.folder / "meminfo"), 16 * GIB, 0)
+    watch = MemoryWatch()
+    watch.start(gauge, replace(host.snapshot, now=0), 820 * MIB)
+    return watch
+
+
 def test_between_ticks_memory_is_watched_more_closely_as_it_falls(kernel):
     host = filling(kernel)
     use(kernel, 13500, 4000)
     host.tick()
-    watch = MemoryWatch()
-    watch.follow(
-        host.observer.memory_gauge, replace(host.snapshot, now=0), 820 * MIB, host.state.shortage
-    )
+    watch = watching(host)
     assert 0.4 < watch.due_at < 0.6
     use(kernel, 13540, 4000)
     assert not watch.calls_for_tick(0.6)
@@ -109,9 +115,7 @@ def test_between_ticks_memory_is_watched_more_closely_as_it_falls(kernel):
 
     use(kernel, 15560, 4000)
     host.tick()
-    watch.follow(
-        host.observer.memory_gauge, replace(host.snapshot, now=0), 820 * MIB, host.state.shortage
-    )
+    watch = watching(host)
     assert watch.due_at < 0.05 and not watch.calls_for_tick(0.05)
     use(kernel, 15570, 4000)
     assert watch.calls_for_tick(0.1), "the reserve is touched"

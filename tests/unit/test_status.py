@@ -1,22 +1,20 @@
 import io
 import json
-import logging
 import socket
 import subprocess
 import sys
 
 import msgspec
 import pytest
-from agent.policy.mode import mode_of
 from click.testing import CliRunner
 from rich.console import Console
 
 from agent.cli import main
 from agent.config.sections import Policy
+from agent.model.decision import Action, Decision
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot, Usage
 from agent.policy.options import Options
-from agent.serve.insight import Insight
 from agent.serve.metrics import Metrics
 from agent.serve.server import Server
 from agent.serve.status import report
@@ -24,6 +22,7 @@ from agent.serve.status.decisions import Decisions
 from agent.serve.status.readings import Reading
 from agent.store import address
 from agent.tools.status import view
+from kube.objects import Reference
 from netqos.model import Status
 from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, node, pod
 
@@ -31,11 +30,8 @@ from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, node, pod
 def report_of(fake, cpu=0, readings=None, notices=(), network=None):
     usage = Usage(fake.now, {"cpu": cpu, "memory": GIB})
     snapshot = Snapshot(fake.now, fake.view, tuple(fake.pods), usage)
-    mode, notices = mode_of(fake.config, False), (*fake.plan.notices, *notices)
-    insight = Insight(
-        snapshot, fake.options, fake.config, None, mode, False, fake.plan, fake.state, notices
-    )
-    made = report.build(insight, readings or {}, network or Status(), ())
+    insight = fake.insight(snapshot, (*fake.plan.notices, *notices), network)
+    made = report.build(insight, readings or {}, ())
     return msgspec.structs.replace(made, age_seconds=0.0)
 
 
@@ -141,8 +137,7 @@ def test_names_and_messages_stay_text():
 def test_only_the_latest_decisions_are_kept_and_each_is_bounded():
     decisions = Decisions()
     for number in range(1000):
-        message = f"did {number}, because {'x' * 5000}"
-        decisions.handle(logging.makeLogRecord({"msg": message, "levelname": "INFO"}))
+        decisions.keep(Decision(Action.INFORM, None, {"message": f"did {number}"}, "x" * 5000))
     latest = decisions.latest()
     assert [each.what for each in latest] == [f"did {n}" for n in range(900, 1000)]
     assert 900 < len(latest[-1].why) < 1010
@@ -150,10 +145,12 @@ def test_only_the_latest_decisions_are_kept_and_each_is_bounded():
 
 def test_routine_changes_do_not_push_an_eviction_off_the_screen():
     decisions = Decisions()
-    for message in ["pod a/b: evict, because of load", *["pod a/c, cpu.max: 1 -> 2"] * 500]:
-        decisions.handle(logging.makeLogRecord({"msg": message, "levelname": "INFO"}))
+    subject = Reference("Pod", "b", "a")
+    decisions.keep(Decision(Action.EVICT, subject, {"grace_s": 9}, "of load"))
+    for _ in range(500):
+        decisions.keep(Decision(Action.SET, subject, {"old": 1, "new": 2}, "why", ", cpu.max"))
     made = msgspec.structs.replace(report_of(calm()), decisions=decisions.latest())
-    assert "pod a/b: evict, because of load" in screen(made)
+    assert "pod a/b: evict with 9 s of grace, because of load" in screen(made)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from agent.config.sections import NetworkQos
+from agent.model.names import BANDWIDTH_ANNOTATION
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
 from agent.policy import network as policy
@@ -60,7 +61,7 @@ def _modules(facts: Facts) -> Finding:
 def _bandwidth(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
     if (node := facts.cluster.node) is None:
         return
-    annotation = policy.BANDWIDTH_ANNOTATION
+    annotation = BANDWIDTH_ANNOTATION
     fix = f"kubectl annotate node {facts.node_name} --overwrite {annotation}=MBITS, {_OR_OFF}"
     shaping, notices = policy.shaping(Snapshot(0, node, facts.cluster.pods or ()), config)
     speed_mbps = None if isinstance(facts.network, str) else facts.network.speed_mbps

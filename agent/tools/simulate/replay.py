@@ -6,20 +6,21 @@ from dataclasses import replace
 
 import msgspec
 
+from agent.apply.allowance import Allowance
 from agent.config.sections import Config, CpuThrottling
-from agent.model.names import CPU, MEMORY
+from agent.model.names import CPU, MEMORY, OVERSUBSCRIPTION_LABEL, TAINT_KEY
 from agent.model.node import NodeView, Stored
-from agent.model.plan import EvictionOrder
-from agent.model.snapshot import Amounts, Snapshot, Usage
-from agent.policy.cgroup import throttle
-from agent.policy.cgroup.throttle import ThrottleState
-from agent.policy.eviction.pressure import PressureState, watermarks
-from agent.policy.offer import harvest, headroom, oversubscription
-from agent.policy.offer.oversubscription import OfferState
+from agent.model.plan import EvictionOrder, NodeGoal
+from agent.model.snapshot import Amounts, Memory, Snapshot, Usage
+from agent.policy.decide import decide
+from agent.policy.eviction.pressure import watermarks
 from agent.policy.options import Options
+from agent.policy.situation import Situation
+from agent.policy.state import State
 from agent.tools.simulate.jobs import Jobs
 from agent.tools.simulate.model import Outcome, Scenario, Span, Trace
 from agent.tools.simulate.tally import Tally
+from cgroups.model import MemoryUse
 from kube.objects import Reference
 
 _BYTES_PER_CORE = 4 * 2**30
@@ -62,6 +63,7 @@ class _Node:
         every_tick: bool,
     ) -> None:
         self._scenario, self._options = scenario, options
+        self.now = 0.0
         self._settled_after = math.inf if every_tick else _SETTLED_AFTER_TICKS
         self._every_tick, self._short_span_ends_at = every_tick, 0.0
         self._size = {CPU: scenario.cores * 1000, MEMORY: scenario.cores * _BYTES_PER_CORE}
@@ -69,17 +71,16 @@ class _Node:
         if has_memory:
             job[MEMORY] = self._amount(MEMORY, scenario.memory_percent_of_job)
         self._jobs = Jobs(job, scenario.job_s, options)
-        self._view = NodeView(
-            Reference("Node", ""), "", {}, {}, (), self._size, self._size, Stored()
-        )
-        self._published: Mapping[str, int] = {}
-        self._offer, self._pressure, self._throttle = OfferState(), PressureState(), ThrottleState()
-        self._published_from: object = None
+        labels = {OVERSUBSCRIPTION_LABEL: "true"}
+        node = Reference("Node", "")
+        self._view = NodeView(node, "", labels, {}, (), self._size, self._size, Stored())
+        self._state, self._situation = State(), Situation.of(options, None, labels, {})
+        self._allowance = Allowance(options.max_evictions_per_minute, lambda: self.now)
         self._config: Config | None = None
         self._online: Amounts = {}
+        self._usage: Usage | None = None
         self._calm_ticks = 0
         self._ticked_at = -math.inf
-        self.now = 0.0
         self.tally = Tally(scenario, total_s)
 
     def live_through(self, span: Span) -> None:
@@ -97,6 +98,7 @@ class _Node:
             config = self._scenario.config_at(time_s)
             if config is not self._config and config != self._config:
                 self._config, self._calm_ticks = config, 0
+                self._situation = Situation.of(self._options, config, self._view.labels, {})
             if self.now >= (tick_at := self._next_tick_at(config)):
                 self._tick(config)
                 tick_at = self._next_tick_at(config)
@@ -104,7 +106,7 @@ class _Node:
             finish_at = self.now + jobs.work_until_next_finish_s() / pace if pace else math.inf
             until = min(ends_at, tick_at, finish_at)
             batch = len(jobs.pods) * jobs.size[CPU] * pace / per_percent
-            offer = self._published.get(cpu_name, 0) / per_percent
+            offer = self._view.allocatable.get(cpu_name, 0) / per_percent
             self.tally.spend(time_s, until - self.now, span.cpu_percent, batch, offer)
             finished = jobs.work((until - self.now) * pace)
             self.now = until
@@ -112,9 +114,8 @@ class _Node:
                 self.tally.completed_jobs += finished
                 # The floor falls before the scheduler can refill the node.
                 running = len(jobs.pods) + finished
-                self._publish(config, self._snapshot(pace))
-                if not self._pressure.tainted:
-                    jobs.fill(self._published)
+                if self._usage:
+                    self._decide(self._situation, self._usage)
                 if len(jobs.pods) != running:
                     self._calm_ticks = 0
 
@@ -135,86 +136,89 @@ class _Node:
         return due_at
 
     def _is_under_pressure(self, config: Config) -> bool:
-        count, each = len(self._jobs.pods), self._jobs.size
-        return self._pressure.tainted or any(
-            self._pressure.hits.get(r)
+        count, each, hits = len(self._jobs.pods), self._jobs.size, self._hits()
+        return self._view.tainted or any(
+            hits.get(r)
             or (amount + count * each[r]) * 100 >= self._size[r] * watermarks(config.evicting, r)[1]
             for r, amount in self._online.items()
             if count
         )
 
+    def _hits(self) -> Mapping[str, int]:
+        return self._state.pressure.hits if self._state.pressure else {}
+
     def _tick(self, config: Config) -> None:
-        snapshot, running = self._snapshot(self._pace()), len(self._jobs.pods)
-        is_on = config.oversubscription.enable and not (config.mode.pause or config.mode.dry_run)
-        is_throttling = is_on and config.cpu_throttling.enable
-        if is_throttling:
+        situation, running = self._situation, len(self._jobs.pods)
+        if config.cpu_throttling.enable:
             section = _per_tick(config.cpu_throttling, self.now - self._ticked_at)
-            self._throttle = throttle.advance(self._throttle, snapshot, section)
-        elif self._throttle.caps:
-            self._throttle = ThrottleState()
-        self._ticked_at = self.now
-        if config.mode.pause or config.mode.dry_run:
-            self._pressure = PressureState()
-        else:
-            self._pressure, orders = harvest.relieve(
-                self._pressure, self._offer, snapshot, config, self._options, is_throttling
-            )
-            if orders or not config.oversubscription.enable:
-                self._evict(orders, everything=not config.oversubscription.enable)
-                snapshot = replace(snapshot, pods=self._jobs.pods)
-        self._publish(config, snapshot, sample=True)
-        if not self._pressure.tainted:
-            self._jobs.fill(self._published)
-        is_calm = len(self._jobs.pods) == running and not (
-            running and any(self._pressure.hits.values())
-        )
+            paced = msgspec.structs.replace(config, cpu_throttling=section)
+            situation = replace(situation, config=paced)
+        self._ticked_at, self._usage = self.now, self._measure()
+        self._decide(situation, self._usage)
+        is_calm = len(self._jobs.pods) == running and not (running and any(self._hits().values()))
         self._calm_ticks = self._calm_ticks + 1 if is_calm else 0
 
-    def _publish(self, config: Config, snapshot: Snapshot, sample: bool = False) -> None:
-        if sample:
-            self._offer = oversubscription.advance(self._offer, snapshot, config, self._options)
-        caps = {r: headroom.cap(self._pressure, r) for r in self._pressure.causes}
-        inputs = (self._offer.held, len(snapshot.pods), self._pressure.tainted, caps, config)
-        if inputs == self._published_from:
-            return
-        self._published_from = inputs
-        offers = harvest.offers(self._offer, self._pressure, snapshot, config, self._options)
-        published = {name: offer.value or 0 for name, offer in offers.items()}
-        if config.mode.dry_run or not config.oversubscription.enable:
-            published = {}
-        if published != self._published:
-            self._published, amounts = published, {**self._size, **published}
-            self._view = replace(self._view, capacity=amounts, allocatable=amounts)
+    def _decide(self, situation: Situation, usage: Usage) -> None:
+        """Plays the API server and the scheduler. An eviction wakes the agent again at once."""
+        has_evicted = True
+        while has_evicted:
+            snapshot = Snapshot(self.now, self._view, self._jobs.pods, usage, self._memory())
+            (plan, _), self._state = decide(snapshot, situation, self._state)
+            assert plan, "the simulated agent has a configuration"
+            self._publish(plan.node)
+            has_evicted = bool(plan.evictions) and self._evict(plan.evictions)
+        if not self._view.tainted:
+            self._jobs.fill(self._view.allocatable)
 
-    def _evict(self, orders: list[EvictionOrder], everything: bool) -> None:
-        victims = {pod.uid for pod in self._jobs.pods} if everything else set()
+    def _publish(self, goal: NodeGoal) -> None:
+        view = self._view
+        amounts = self._size | {n: o.value for n, o in goal.offers.items() if o.value is not None}
+        if (amounts, goal.tainted, goal.stored) != (view.capacity, view.tainted, view.stored):
+            taints = ({"key": TAINT_KEY, "effect": "NoSchedule"},) if goal.tainted else ()
+            self._view = replace(
+                view, taints=taints, capacity=amounts, allocatable=amounts, stored=goal.stored
+            )
+
+    def _evict(self, orders: tuple[EvictionOrder, ...]) -> bool:
+        victims: set[str] = set()
         for order in orders:
             freed = sum(each.frees for each in order.candidates if each.reference.uid in victims)
-            for victim in order.candidates:
+            for victim in (each for each in order.candidates if each.reference.uid not in victims):
                 if order.needed is not None and freed >= order.needed:
                     break
-                if victim.reference.uid not in victims:
-                    victims.add(victim.reference.uid)
-                    freed += victim.frees
+                if not order.is_emergency:
+                    if not self._allowance.has_room():
+                        break
+                    self._allowance.take()
+                victims.add(victim.reference.uid)
+                freed += victim.frees
         for uid in sorted(victims):
             self.tally.evict(self._jobs.remove(uid))
+        return bool(victims)
+
+    def _memory(self) -> Memory | None:
+        """Only for a trace that has memory."""
+        if MEMORY not in self._online:
+            return None
+        each = self._jobs.size[MEMORY]
+        available = self._size[MEMORY] - self._online[MEMORY] - len(self._jobs.pods) * each
+        return Memory(available, dict.fromkeys(self._jobs.uids, MemoryUse(each, each, 0)))
 
     def _pace(self) -> float:
         """The share of their request that the jobs get. Online work comes first."""
         if not (wanted := len(self._jobs.pods) * self._jobs.size[CPU]):
             return 1
         left = self._size[CPU] - self._online[CPU]
-        if caps := self._throttle.caps:
+        if caps := self._state.throttle.caps:
             left = min(left, sum(caps.values()) * len(self._jobs.pods) // len(caps))
         return max(0, min(1, left / wanted))
 
-    def _snapshot(self, pace: float) -> Snapshot:
-        pods, each = self._jobs.pods, self._jobs.size
+    def _measure(self) -> Usage:
+        pods, each, pace = self._jobs.pods, self._jobs.size, self._pace()
         if pace < 1:
             each = {**each, CPU: int(each[CPU] * pace)}
         used = {r: amount + len(pods) * each[r] for r, amount in self._online.items()}
-        usage = Usage(self.now, used, dict.fromkeys(self._jobs.uids, each))
-        return Snapshot(self.now, self._view, pods, usage)
+        return Usage(self.now, used, dict.fromkeys(self._jobs.uids, each))
 
     def _amount(self, resource: str, percent: float) -> int:
         return round(self._size[resource] * percent / 100)
