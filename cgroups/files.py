@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 
 from cgroups import disks, processes, textfile
@@ -15,7 +16,7 @@ _IDLE_FILE, _PERIOD_FILE, _PROCS_FILE = "cpu.idle", "cpu.cfs_period_us", "cgroup
 _DEFAULT_PERIOD_US = 100_000
 
 _MEMORY_FIGURES = re.compile(
-    r"^(?:total_)?((?:in)?active_file|shmem|slab_reclaimable|(?:file_)?(?:dirty|writeback)) (\d+)",
+    r"^(?:total_|file_)?((?:in)?active_file|shmem|slab_reclaimable|dirty|writeback) (\d+)",
     re.MULTILINE,
 )
 
@@ -115,21 +116,17 @@ class CgroupFiles:
 
     def memory_use(self, directory: str) -> MemoryUse:
         # On v1 the totals, which count the children too, come last and so win.
-        figures = dict(_MEMORY_FIGURES.findall(self._read(directory, "memory.stat")))
-        if not figures.keys() >= {"inactive_file", "active_file"}:
+        text = self._read(directory, "memory.stat")
+        figures = Counter({key: int(value) for key, value in _MEMORY_FIGURES.findall(text)})
+        if "inactive_file" not in figures or "active_file" not in figures:
             raise ValueError("memory.stat has no lines for the page cache")
-
-        def total(*keys: str) -> int:
-            return sum(int(figures.get(key, 0)) for key in keys)
-
-        inactive, active = total("inactive_file"), total("active_file")
+        inactive, active = figures["inactive_file"], figures["active_file"]
         charged = self.charged_bytes(directory)
         working_set = max(0, charged - inactive)
-        unwritten = total("file_dirty", "file_writeback", "dirty", "writeback")
         # New writes are inactive at first, and so outside the working set.
-        clean = max(0, active - max(0, unwritten - inactive)) + total("slab_reclaimable")
-        cache = inactive + active
-        return MemoryUse(charged, working_set, cache, min(clean, working_set), total("shmem"))
+        unwritten = max(0, figures["dirty"] + figures["writeback"] - inactive)
+        clean = min(working_set, max(0, active - unwritten) + figures["slab_reclaimable"])
+        return MemoryUse(charged, working_set, inactive + active, clean, figures["shmem"])
 
     def processes(self, directory: str) -> dict[ProcessId, Process]:
         """Those of a pod or a container, read now."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from cgroups.model import Version
@@ -37,7 +38,7 @@ class Layout:
     def driver(self) -> Driver:
         return _driver_of(self.kubepods)
 
-    @property
+    @cached_property
     def tiers(self) -> tuple[str, ...]:
         """The Burstable and BestEffort tiers. Guaranteed pods sit in `kubepods` itself."""
         stem = os.path.basename(self.kubepods).removesuffix(".slice")

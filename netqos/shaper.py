@@ -50,6 +50,8 @@ class Shaper:
 
     def status(self) -> Status:
         cap_bps, online_bps = self._worker.rates_now()
+        if not (cap_bps or online_bps):
+            return self._status
         return replace(self._status, cap_bps=cap_bps, online_bps=online_bps)
 
     def alive(self) -> bool:

@@ -35,17 +35,20 @@ class Usage:
     # The part of the memory in `node` that the kernel can simply drop, such as clean page cache.
     droppable_bytes: int = 0
     pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
-    # What BE pods use together. Set only where their CPU use was not read one by one.
-    summed_millicores: int | None = None
+    # What BE pods use together, of the resources for which they were not read one by one.
+    summed: Amounts = field(default_factory=dict)
 
     @property
     def batch_millicores(self) -> int:
-        if self.summed_millicores is not None:
-            return self.summed_millicores
-        return sum(amounts.get(CPU, 0) for amounts in self.pods.values())
+        return self.of_batch(CPU) or 0
+
+    def of_batch(self, resource: str) -> int | None:
+        if resource in self.summed or not self.has_each_pod(resource):
+            return self.summed.get(resource)
+        return sum([amounts.get(resource, 0) for amounts in self.pods.values()])
 
     def has_each_pod(self, resource: str) -> bool:
-        is_read = self.summed_millicores is None if resource == CPU else self.has_pod_memory
+        is_read = CPU not in self.summed if resource == CPU else self.has_pod_memory
         return is_read or not self.pods
 
     def is_due(self, last_at: float, interval_s: float) -> bool:

@@ -28,6 +28,7 @@ class Interest(Struct, frozen=True):
     pod_cpu: bool = True  # Measure each BE pod, and not only their sum.
     pod_use_from_bytes: float = 0  # Rank BE pods by memory once the node uses this much.
     sample_at: float = math.inf  # The offer needs their memory too, from then on.
+    samples_each_pod: bool = True  # Otherwise it needs only the sum.
     stall_percent: int = 0  # Look for stalls of at least this much; 0 for not at all.
     reserve_bytes: int = 0  # Follow available memory; 0 for not at all.
     pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
@@ -57,6 +58,7 @@ def interest_of(
         pod_cpu=is_throttling or _may_evict_for_cpu(state, config),
         pod_use_from_bytes=high_bytes,
         sample_at=sample_at,
+        samples_each_pod=_is_cause(state, MEMORY) or _has_fixed_batch(pods),
         stall_percent=config.cpu_throttling.stall_percent if holds_back and is_throttling else 0,
     )
     if not (holds_back and Feature.MEMORY_QOS in active):
@@ -79,8 +81,17 @@ def interest_of(
 def _may_evict_for_cpu(state: State, config: Config) -> bool:
     """At the next check, or did so lately. Ranking victims takes two readings, a second apart."""
     hits = state.pressure.hits.get(CPU, 0) if state.pressure else 0
-    is_cause = state.pressure is not None and CPU in state.pressure.causes
-    return is_cause or hits + 1 >= config.evicting.high_usage_count_limit
+    return _is_cause(state, CPU) or hits + 1 >= config.evicting.high_usage_count_limit
+
+
+def _is_cause(state: State, resource: str) -> bool:
+    return state.pressure is not None and resource in state.pressure.causes
+
+
+@remember_last
+def _has_fixed_batch(pods: tuple[Workload, ...]) -> bool:
+    """Whether some BE pod holds memory that no further eviction would free."""
+    return any(p.is_batch and (p.protected or p.terminating) for p in pods)
 
 
 @remember_last

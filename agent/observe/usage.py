@@ -70,9 +70,11 @@ class UsageMeter:
             # A counter that fell belongs to a cgroup that was made anew.
             if count_ns >= earlier_ns.get(key, count_ns + 1)
         }
-        summed = None
+        summed = {}
         if not (had_each_pod and interest.pod_cpu):
-            summed = max(0, sum(sign * millicores.get(key, 0) for key, sign in terms.items()))
+            summed[CPU] = max(0, sum(sign * millicores.get(key, 0) for key, sign in terms.items()))
+        if tree and now >= interest.sample_at and not interest.samples_each_pod:
+            summed |= _known({MEMORY: _unless_gone(partial(_working_set, tree, terms))})
         self._usage = (
             self._usage_of(now, tree, millicores, summed, batch_pods, interest)
             if tree
@@ -94,7 +96,7 @@ class UsageMeter:
         now: float,
         tree: Tree,
         millicores: dict[str, int],
-        summed: int | None,
+        summed: Amounts,
         batch_pods: Mapping[str, str],
         interest: Interest,
     ) -> Usage:
@@ -108,10 +110,11 @@ class UsageMeter:
         node_key = _NODE if self._include_system else _PODS
         node = _known({CPU: millicores.get(node_key), MEMORY: used})
 
-        ranked = node.get(MEMORY, 0) >= interest.pod_use_from_bytes or now >= interest.sample_at
+        is_sampled = now >= interest.sample_at and MEMORY not in summed
+        ranked = is_sampled or node.get(MEMORY, 0) >= interest.pod_use_from_bytes
         pods: dict[str, Amounts] = dict.fromkeys(batch_pods, _NOTHING)
         droppable = {}
-        for uid, directory in batch_pods.items() if ranked or summed is None else ():
+        for uid, directory in batch_pods.items() if ranked or CPU not in summed else ():
             use = _unless_gone(partial(tree.files.memory_use, directory)) if ranked else None
             memory = use.working_set_bytes if use else None
             pods[uid] = _known({CPU: millicores.get(directory), MEMORY: memory})
@@ -136,7 +139,7 @@ class UsageMeter:
             has_pod_memory=ranked,
             droppable_bytes=droppable_bytes,
             pod_droppable_bytes=droppable,
-            summed_millicores=summed,
+            summed=summed,
         )
 
     def _read_cpu_counters(self, tree: Tree, directories: Iterable[str]) -> dict[str, int]:
@@ -185,6 +188,10 @@ def _batch_terms(
         if (uid in batch_pods) != directory.startswith(f"{besteffort}/"):
             terms[directory] = 1 if uid in batch_pods else -1
     return terms
+
+
+def _working_set(tree: Tree, terms: Mapping[str, int]) -> int:
+    return max(0, sum(sign * tree.files.working_set_bytes(key) for key, sign in terms.items()))
 
 
 def _unless_gone(read: Callable[[], T]) -> T | None:

@@ -69,7 +69,9 @@ class LoadMeter:
         if total is None or not usage.pods or not insight.situation.config:
             self._online_memory = None
             return 0
-        if usage.has_pod_memory:
+        if MEMORY in usage.summed:  # They are summed only while each one could be evicted.
+            self._online_memory = usage.measured_at, max(0, total - usage.summed[MEMORY])
+        elif usage.has_pod_memory:
             pods = (pod for pod in insight.snapshot.roster.live_batch if pod.evictable)
             freed = sum(usage.pods.get(pod.uid, {}).get(MEMORY, 0) for pod in pods)
             self._online_memory = usage.measured_at, max(0, total - freed)

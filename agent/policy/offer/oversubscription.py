@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from agent.config.sections import Config, Oversubscription, Policy
 from agent.model import wording
-from agent.model.names import CPU, MEMORY
+from agent.model.names import CPU
 from agent.model.plan import Offer
 from agent.model.snapshot import Amounts, Snapshot, Usage
 from agent.policy.eviction.pressure import watermarks
@@ -141,7 +141,5 @@ def _taken(snapshot: Snapshot, usage: Usage) -> dict[str, int]:
 
 
 def _online(usage: Usage, taken: Amounts) -> dict[str, int]:
-    batch = {CPU: usage.batch_millicores}
-    if usage.has_pod_memory:
-        batch[MEMORY] = sum([each.get(MEMORY, 0) for each in usage.pods.values()])
-    return {r: max(0, amount - batch[r]) for r, amount in taken.items() if r in batch}
+    batch = {resource: usage.of_batch(resource) for resource in taken}
+    return {r: max(0, taken[r] - used) for r, used in batch.items() if used is not None}
