@@ -15,6 +15,18 @@ class LastingAgent(DaemonSetAgent):
     """An agent that serves test after test, because an emulated CPU takes long to start one."""
 
     _started_with = None
+    _said_before = 0
+
+    def log(self):
+        """What the agent has said during this test."""
+        return super().log()[self._said_before :]
+
+    def forget_log(self):
+        self._said_before = len(super().log())
+
+    def reset(self):
+        super().reset()
+        self._said_before = 0
 
     def start(self, *flags, env=None, wait=True):
         if self.running() and self._started_with != (flags, env):
@@ -59,6 +71,7 @@ def agent(node, _session_agent):
             node.cluster.remove_workloads()
             node.label({names.COLOCATION_LABEL: None, names.OVERSUBSCRIPTION_LABEL: None})
             becomes(node.cluster, lambda: traces(node), set(), timeout_s=40)
+            _session_agent.forget_log()
             clean = True
     finally:
         if not clean:
