@@ -4,6 +4,8 @@ import json
 import logging
 import time
 
+from kube.text import printable
+
 _DEBUG_FROM_VERBOSITY = 4
 
 
@@ -25,15 +27,6 @@ class _Json(logging.Formatter):
         if record.exc_info:
             fields["exception"] = self.formatException(record.exc_info)
         return json.dumps(fields)
-
-
-def printable(text: str) -> str:
-    """With escapes in place of whatever could break a line or steer a terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
 
 
 def timestamp(unix_time: float) -> str:

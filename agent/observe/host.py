@@ -7,6 +7,7 @@ from typing import Self, get_args
 
 from cgroups.layout import Driver, Hints
 from cgroups.model import Version
+from kube.text import quoted
 
 _VERSIONS: dict[str, Version] = {"v1": 1, "1": 1, "v2": 2, "2": 2}
 _DRIVERS: dict[str, Driver] = {driver: driver for driver in get_args(Driver)}
@@ -31,10 +32,10 @@ class Host:
         driver = environ.get("CGROUP_DRIVER", "").strip().lower()
         cgroup_version = environ.get("VOLCANO_TEST_CGROUP_VERSION", "").strip().lower()
         if driver and driver not in _DRIVERS:
-            raise ValueError(f"CGROUP_DRIVER is {driver!r}; it must be systemd or cgroupfs")
+            raise ValueError(f"CGROUP_DRIVER is {quoted(driver)}; it must be systemd or cgroupfs")
         if cgroup_version and cgroup_version not in _VERSIONS:
             raise ValueError(
-                f"VOLCANO_TEST_CGROUP_VERSION is {cgroup_version!r}; it must be v1 or v2"
+                f"VOLCANO_TEST_CGROUP_VERSION is {quoted(cgroup_version)}; it must be v1 or v2"
             )
         kubelet_root = environ.get("KUBELET_ROOT_DIR") or "/var/lib/kubelet"
         return cls(

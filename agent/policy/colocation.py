@@ -23,7 +23,7 @@ from agent.policy.options import Feature, Options
 from agent.policy.state import State
 
 _EMERGENCY_ORDER_INTERVAL_S = 0.2
-_UNTHROTTLED, _NO_SHORTAGE = ThrottleState(), ShortageState()
+_UNTHROTTLED, _NO_SHORTAGE, _NOTHING_PLANNED = ThrottleState(), ShortageState(), Planned()
 
 
 def plan(
@@ -62,6 +62,8 @@ def plan(
 def _plan_cgroups(
     snapshot: Snapshot, config: Config, active: frozenset[Feature], state: State
 ) -> Planned:
+    if not (snapshot.cgroups or snapshot.tiers):
+        return _NOTHING_PLANNED
     given = planner.input_of(snapshot, config, active)
     if state.throttle.caps or state.shortage.clamps:
         given = replace_fields(
@@ -124,18 +126,20 @@ def _relieve_pressure(
 def _offer(
     snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
 ) -> tuple[State, dict[str, Offer]]:
-    offers = {
-        name: oversubscription.withdrawal(snapshot, name)
-        for name in snapshot.node.stored.published
-        if snapshot.node.has_resource(name)
-    }
-    if Feature.OVERSUBSCRIPTION not in active:
-        return replace(state, offer=OfferState(peak=state.offer.peak)), offers
-    offer = oversubscription.advance(state.offer, snapshot, config, options)
-    offers |= harvest.offers(
-        offer, state.pressure, snapshot, config, options, state.handover, state.shortage.room_reason
-    )
-    return replace(state, offer=offer, withdrawn_at=None), offers
+    offers: dict[str, Offer] = {}
+    if Feature.OVERSUBSCRIPTION in active:
+        offer = oversubscription.advance(state.offer, snapshot, config, options)
+        room_reason = state.shortage.room_reason
+        offers = harvest.offers(
+            offer, state.pressure, snapshot, config, options, state.handover, room_reason
+        )
+        state = replace(state, offer=offer, withdrawn_at=None)
+    else:
+        state = replace(state, offer=OfferState(peak=state.offer.peak))
+    for name in snapshot.node.stored.published:
+        if name not in offers and snapshot.node.has_resource(name):
+            offers[name] = oversubscription.withdrawal(snapshot, name)
+    return state, offers
 
 
 def _evict_for_withdrawal(

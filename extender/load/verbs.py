@@ -19,7 +19,7 @@ from extender.protocol import Request
 from extender.strategies.model import Candidates, Floats, Rows, Strategy
 from extender.strategies.scaling import TOP_LEVEL, scaled
 from kube.objects import Pod
-from kube.sources.errors import excerpt
+from kube.text import excerpt
 
 _LONGEST_WAIT_S: float = LATE_AFTER_S
 # Sums of floats: a node that is right at the tolerance must pass.

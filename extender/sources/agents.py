@@ -10,11 +10,12 @@ import aiohttp
 from msgspec import Struct
 
 from extender.nodes import NodeFacts
-from extender.sources.figures import share, some_of
+from extender.sources.figures import share
 from extender.sources.flags import AGENTS
 from extender.sources.model import Reading, Round, Source, SourceError
 from extender.sources.window import Windows
 from kube.sources.endpoint import decode, download, open_session
+from kube.text import some_of
 
 _VERSION = 1
 _AT_ONCE = 64

@@ -21,6 +21,7 @@ from kube.client import Api
 from kube.sources.credentials import Token, Trust
 from kube.sources.endpoint import Endpoint
 from kube.sources.prometheus import PromQl
+from kube.text import quoted
 
 log = logging.getLogger(__name__)
 
@@ -163,4 +164,4 @@ def _provider_named(text: str | None, origin: str) -> str | None:
         return None
     if name := _NAMES.get(text.strip().lower()):
         return name
-    raise SourceError(f"{origin}: {text[:60]!r} is none of {', '.join(PROVIDERS)}")
+    raise SourceError(f"{origin}: {quoted(text)} is none of {', '.join(PROVIDERS)}")

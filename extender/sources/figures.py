@@ -1,6 +1,6 @@
 """What all sources do with a provider's numbers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from extender.sources.model import Reading, Round, SourceError, Stat
 
@@ -39,8 +39,3 @@ def _joined(cpu: Timed | None, memory: Timed | None) -> Reading:
     cpu, memory = (e if e and newest - e[0] <= MAX_LAG_S else None for e in (cpu, memory))
     sampled_at = min(each[0] for each in (cpu, memory) if each)
     return Reading(sampled_at, cpu[1] if cpu else None, memory[1] if memory else None)
-
-
-def some_of(names: Collection[str]) -> str:
-    listed = ", ".join(sorted(names)[:3])
-    return f"{listed} and {len(names) - 3} more" if len(names) > 3 else listed

@@ -14,7 +14,7 @@ from extender.sources.window import Windows
 from kube.client import Api, ApiError
 from kube.quantity import amount
 from kube.sources.endpoint import decode
-from kube.sources.errors import excerpt
+from kube.text import excerpt
 
 _PATH = "/apis/metrics.k8s.io/v1beta1/nodes"
 _HINTS = {

@@ -10,9 +10,8 @@ from extender.sources.flags import PROMETHEUS
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError, Stat
 from kube.durations import in_one_unit
-from kube.sources.errors import excerpt
 from kube.sources.prometheus import PromQl, Sample
-from kube.text import quoted
+from kube.text import excerpt, quoted
 
 # A range can follow only a selector. Anything else needs a subquery.
 _SELECTOR = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*\s*(\{[^{}]*\})?")

@@ -13,7 +13,7 @@ from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError
 from extender.sources.window import stat_of
 from kube.sources.endpoint import Endpoint, decode
-from kube.sources.errors import excerpt
+from kube.text import excerpt
 
 _RESOLUTION_MS = 60_000
 _MAX_SERIES = 10_000  # The most that one search gives.

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from extender.nodes import NodeFacts
-from extender.sources.figures import some_of
 from extender.sources.model import SourceError
 from extender.telemetry.columns import Column, MetricSource, Roster
+from kube.text import some_of
 
 log = logging.getLogger(__name__)
 

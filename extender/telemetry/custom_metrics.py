@@ -15,7 +15,7 @@ from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value, s
 from extender.telemetry.pacing import in_turns
 from kube.client import Api, ApiError
 from kube.sources.endpoint import decode
-from kube.sources.errors import excerpt
+from kube.text import excerpt
 
 _GROUP = "/apis/custom.metrics.k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")

@@ -16,7 +16,7 @@ from extender.telemetry.columns import Roster
 from extender.telemetry.rules import UNRANKED
 from extender.telemetry.verdicts import Verdict, Verdicts
 from kube.objects import Pod
-from kube.sources.errors import excerpt
+from kube.text import excerpt
 
 log = logging.getLogger(__name__)
 

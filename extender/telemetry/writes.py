@@ -7,7 +7,7 @@ from typing import Any
 
 from extender.metrics import Metrics
 from kube.client import Api, ApiError
-from kube.sources.errors import excerpt
+from kube.text import excerpt
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ import msgspec
 
 from kube.sources.allowance import MAX_ANSWER_BYTES, Allowance
 from kube.sources.credentials import MAX_TOKEN_LENGTH, Token, Trust
-from kube.sources.errors import DeniedError, SourceError, UntrustedError, excerpt
-from kube.text import quoted
+from kube.sources.errors import DeniedError, SourceError, UntrustedError
+from kube.text import excerpt, quoted
 
 T = TypeVar("T")
 Request = tuple[str, Mapping[str, str]]  # Path and query.

@@ -1,9 +1,5 @@
 """How asking a source can fail. The subclasses let a command name the flag that helps."""
 
-from kube.logs import printable
-
-_EXCERPT_LENGTH = 200
-
 
 class SourceError(Exception):
     """A source gave nothing. The message is for the operator, and holds no credential."""
@@ -19,8 +15,3 @@ class UntrustedError(SourceError):
 
 class OversizeError(SourceError):
     """The answer is over a limit."""
-
-
-def excerpt(text: str) -> str:
-    """The start of another program's message, to go on in ours. A value is `quoted` instead."""
-    return printable(" ".join(text[:_EXCERPT_LENGTH].split()))

@@ -52,7 +52,7 @@ def test_values_become_flags_that_the_agent_understands():
     command, *flags = pod["containers"][0]["args"]
     settings = settings_from(agent.make_context(command, flags).params)
     assert (settings.http_port, settings.include_system_usage) == (4400, True)
-    assert settings.dry_run
+    assert settings.options.dry_run
     assert "example.com/cpu" in settings.options.batch_names.values()
     assert set(Feature) - settings.options.supported == {"CPUBurst"}
 

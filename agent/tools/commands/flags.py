@@ -16,6 +16,7 @@ from agent.observe.host import Host
 from agent.policy.options import Feature, Options, supported_features
 from agent.tools.commands import resource_names
 from kube.flags import Command, logging_flags, namespace_name, object_name, switch, with_flags
+from kube.text import quoted
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _LONGEST_USUAL_JITTER_S = 60
 
 def _resource_name(resource: str, _context: object, _parameter: object, name: str) -> str:
     if name and (problem := resource_names.problem_with(name, resource)):
-        raise click.BadParameter(f"{name!r} {problem}")
+        raise click.BadParameter(f"{quoted(name)} {problem}")
     return name
 
 

@@ -24,8 +24,8 @@ from agent.tools.simulate.csv_trace import Hints, read_csv
 from agent.tools.simulate.model import Scenario, Trace
 from agent.tools.simulate.readings import TraceError, Units, Warn
 from agent.tools.simulate.table import MAX_BYTES
-from kube.logs import printable
 from kube.sources.errors import SourceError
+from kube.text import printable
 
 Flags = dict[str, Any]
 

@@ -6,8 +6,9 @@ from agent.config.sections import Config
 from agent.policy.cgroup import disk
 from agent.policy.options import Feature
 from agent.tools.doctor.facts import Capability, CgroupFacts, Facts
-from agent.tools.doctor.findings import EVERY_FEATURE, Finding, Verdict, some_of
+from agent.tools.doctor.findings import EVERY_FEATURE, Finding, Verdict
 from cgroups.knobs import DISK_CAPS, Knob
+from kube.text import some_of
 
 _MEASURING = (Feature.OVERSUBSCRIPTION, Feature.EVICTION)
 _READING = tuple(feature for feature in Feature if feature is not Feature.NETWORK_QOS)

@@ -10,7 +10,8 @@ from agent.model.workload import Workload
 from agent.policy import network as policy
 from agent.policy.options import Feature
 from agent.tools.doctor.facts import Capability, Facts, NetworkFacts, Presence, Veth
-from agent.tools.doctor.findings import Finding, Verdict, some_of
+from agent.tools.doctor.findings import Finding, Verdict
+from kube.text import some_of
 
 _finding = partial(Finding, features=(Feature.NETWORK_QOS,))
 _OR_OFF = "or set networkQosConfig.enable: false"

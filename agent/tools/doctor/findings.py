@@ -1,13 +1,12 @@
 """What a check has to say."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from agent.policy.options import Feature
 
 EVERY_FEATURE = tuple(Feature)
-_LISTED = 3
 
 
 class Verdict(StrEnum):
@@ -32,8 +31,3 @@ class Finding:
 def worst(findings: Iterable[Finding]) -> Verdict:
     verdicts = (each.verdict for each in findings if each.verdict is not Verdict.WARNING)
     return max(verdicts, key=list(Verdict).index, default=Verdict.WORKS)
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more

@@ -7,7 +7,7 @@ from rich.text import Text
 from agent.tools.doctor.diagnosis import Diagnosis, FeatureReport
 from agent.tools.doctor.findings import Finding, Verdict
 from agent.tools.doctor.switches import Position
-from kube.logs import printable
+from kube.text import printable
 
 _STYLES = {
     Verdict.WORKS: "green",

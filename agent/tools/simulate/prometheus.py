@@ -26,8 +26,9 @@ from agent.tools.simulate.readings import (
 from kube.proxy import proxy_for
 from kube.sources.credentials import Token, Trust
 from kube.sources.endpoint import Endpoint
-from kube.sources.errors import DeniedError, OversizeError, SourceError, UntrustedError, excerpt
+from kube.sources.errors import DeniedError, OversizeError, SourceError, UntrustedError
 from kube.sources.prometheus import PromQl, Series, number
+from kube.text import excerpt
 
 _POINTS_A_REQUEST = 10_000  # Prometheus refuses more than 11,000.
 _MAX_ANSWER_BYTES = 16 * 2**20

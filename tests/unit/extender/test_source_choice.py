@@ -126,7 +126,7 @@ def test_whom_it_trusts(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
-        ("--metric-provider=Datadog", "'Datadog' is none of KubernetesMetricsServer"),
+        ("--metric-provider=Datadog", '"Datadog" is none of KubernetesMetricsServer'),
         ("--metric-provider=SignalFx", "SignalFx needs"),
         ("--metric-provider-address=127.0.0.1:9", "is not a URL like"),
         ("--metric-provider-address=http://127.0.0.1:99999", "Port out of range"),

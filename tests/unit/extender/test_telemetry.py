@@ -244,7 +244,7 @@ def test_a_name_that_is_no_label_still_filters():
     name, rules = "p" * 240, [rule("m", "GreaterThan", 0, "k=v")]
     rig = Rig(policy(name, dontschedule=rules, deschedule=rules, labeling=rules, x=[]), m={"a": 1})
     assert (rig.labels("a"), rig.ask("filter", name)["NodeNames"]) == ({}, [])
-    for part in ("deschedule needs", "labeling needs", "the strategy 'x' is none of"):
+    for part in ("deschedule needs", "labeling needs", 'the strategy "x" is none of'):
         assert part in rig.status(name).message
 
 
