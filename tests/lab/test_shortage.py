@@ -26,7 +26,7 @@ def statuses(cluster, pod):
 def assert_it_stops_growing(cluster, agent, cgroup):
     cluster.wait_until(lambda: ": stop " in agent.log(), 90, "the process to be stopped")
     before = cgroup.memory_bytes()
-    assert cgroup.measure_millicores(2) < 100
+    assert cgroup.measure_millicores(2) < 400  # A probe may run, but the loop takes a whole core.
     assert cgroup.memory_bytes() < before + 16 * MIB
 
 
@@ -102,12 +102,12 @@ def test_room_is_made_for_a_new_service_before_it_takes_any_memory(cluster, node
     oversubscribe(node, agent)
     if holder == "tmpfs":
         script = f"dd if=/dev/zero of=/shm/data bs=1M count=1150; {workloads.IDLE}"
-        stubborn = workloads.with_tmpfs(batch_pod("batch", memory="1200Mi"))
+        stubborn = workloads.with_tmpfs(batch_pod("batch", millicores=None, memory="1200Mi"))
         stubborn["spec"]["containers"][0] |= {"command": ["sh", "-c"], "args": [script]}
         node.start(stubborn)
     else:
         for name in "abcd":
-            node.apply(batch_pod(name, workloads.hold_memory(287), memory="300Mi"))
+            node.apply(batch_pod(name, workloads.hold_memory(287), None, "300Mi"))
     everything = node.pods_cgroup()
     cluster.wait_until(lambda: everything.working_set_bytes() > 1150 * MIB, 120, "batch memory")
 
