@@ -100,7 +100,8 @@ class Machine:
         if interest.pod_memory_below_bytes and node.allocatable.get(MEMORY):
             gauge = MemoryGauge.of(tree, self._host.meminfo_path, node, tiers, pinned)
             try:
-                self._memory = gauge.read(located, batch, interest, earlier)
+                level = gauge.level(self._meter.pods_memory)
+                self._memory = gauge.read(level, located, batch, interest, earlier)
             except (OSError, ValueError) as error:
                 failures[MEMORY] = str(error)
         snapshot = Snapshot(

@@ -40,9 +40,12 @@ class MemoryGauge:
         allocatable = node.allocatable[MEMORY]
         return cls(tree, meminfo_path, allocatable, max(0, limit - allocatable - huge), *pinned)
 
-    def level(self) -> Memory:
-        """What is left until kubelet starts to evict, for the pods' sake or the whole machine's."""
-        use = self.tree.files.memory_use(self.tree.layout.kubepods)
+    def level(self, use: MemoryUse | None = None) -> Memory:
+        """What is left until kubelet starts to evict, for the pods' sake or the whole machine's.
+
+        `use` is that of all pods, if it has only just been read.
+        """
+        use = use or self.tree.files.memory_use(self.tree.layout.kubepods)
         free_bytes, cache_bytes = host.available_memory_bytes(self.meminfo_path)
         for_pods = self.allocatable_bytes - use.working_set_bytes
         for_machine = free_bytes - self.threshold_bytes
@@ -53,13 +56,14 @@ class MemoryGauge:
 
     def read(
         self,
+        memory: Memory,
         located: Mapping[str, str],
         batch: Mapping[str, str],
         interest: Interest,
         earlier: Memory | None,
     ) -> Memory:
-        """The pods are given as directories by UID. They are read only when memory is scarce."""
-        memory, tree = self.level(), self.tree
+        """Adds to a level the pods, given as directories by UID, if memory is scarce."""
+        tree = self.tree
         online: Mapping[str, MemoryUse] = {}
         if interest.online_memory or (earlier and has_fallen_fast(earlier, memory)):
             requesting = interest.online_requests.keys() & located.keys()

@@ -13,6 +13,7 @@ from agent.observe.host import Host
 from agent.observe.interest import Interest
 from agent.observe.stalls import StallMeter
 from cgroups import host
+from cgroups.model import MemoryUse
 from cgroups.tree import Tree
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ class UsageMeter:
         self._cpu_manager_read_at: float | None = None
         # Why readings are missing from the last measurement, by resource.
         self.failures: dict[str, str] = {}
+        self.pods_memory: MemoryUse | None = None  # If the last call read it.
 
     def measure(
         self,
@@ -48,6 +50,7 @@ class UsageMeter:
         interest: Interest,
     ) -> Usage | None:
         """The pods are given as directories by UID. Returns None for the first second."""
+        self.pods_memory = None
         if self._counted_at is not None and now - self._counted_at < _SHORTEST_WINDOW_S:
             return self._usage
         self.failures = {}
@@ -105,6 +108,7 @@ class UsageMeter:
             used = self._try(MEMORY, partial(host.used_memory_bytes, self._paths.meminfo_path))
         elif use := self._try(MEMORY, partial(tree.files.memory_use, tree.layout.kubepods)):
             used, droppable_bytes = use.working_set_bytes, use.droppable_bytes
+            self.pods_memory = use
         else:
             used = None
         node_key = _NODE if self._include_system else _PODS
