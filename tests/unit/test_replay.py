@@ -56,6 +56,22 @@ def test_an_evicted_jobs_work_is_lost_and_the_oracle_never_starts_it():
     assert oracle(spiky, Scenario()).batch_percent == 0
 
 
+def test_evictions_keep_to_the_agents_rate_limit():
+    # The spike lasts five minutes, of which the first is needed to see it.
+    spiky = trace([0.0] * 6 + [100.0] + [0.0] * 4)
+    assert replay(spiky, Scenario(), Options()).evictions == 12
+    assert 3 <= replay(spiky, Scenario(), Options(max_evictions_per_minute=1)).evictions <= 5
+
+
+def test_a_memory_shortage_evicts_with_no_watermark_and_no_rate_limit():
+    filling = trace([0.0] * 8, [0.0] * 6 + [99.0] + [0.0])
+    slow_path_off = {"evictingMemoryHighWatermark": 200}
+    options = Options(max_evictions_per_minute=1)
+    assert replay(filling, under(evictingConfig=slow_path_off), options).evictions == 12
+    no_reserve = under(evictingConfig=slow_path_off, memoryQosConfig={"reservePercent": 0})
+    assert replay(filling, no_reserve, options).evictions == 0
+
+
 def test_memory_bounds_the_jobs_only_when_the_trace_has_it():
     cpu = [0.0] * 288
     assert replay(trace(cpu, [40.0] * 288), Scenario(), PEAK).timeline[
