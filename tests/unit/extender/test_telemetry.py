@@ -251,7 +251,7 @@ def test_a_name_that_is_no_label_still_filters():
 @pytest.mark.parametrize(
     ("rules", "cause"),
     [
-        ([rule("../secrets")], "the metricname '../secrets' is not"),
+        ([rule("../secrets")], 'the metricname "../secrets" is not'),
         ([rule("m", "Near")], "cannot be read"),
         ([rule("m", "Equals", 2**63)], "cannot be read"),
         ([rule("m", "Equals", 0, *(f"k{n}=v" for n in range(65)))], "limit of 64 labels"),
