@@ -42,7 +42,7 @@ class Tree:
         self._watcher = watcher
         self._watched_mounts = {layout.mounts[c] for c in ("cpu", "memory") if c in layout.mounts}
         self._readings: dict[str, _Reading] = {}
-        self._directories: dict[str, str] = {}
+        self.directories: dict[str, str] = {}
         self._first_expiry_at: float | None = None
 
     def is_current(self, now: float) -> bool:
@@ -61,7 +61,7 @@ class Tree:
             paths = [*map(str, reversed(root.parents[:-1])), layout.kubepods, *layout.tiers]
             for path in paths:
                 self._watch(TIERS_UID, path)
-            self._directories = {
+            self.directories = {
                 uid: f"{tier}/{name}"
                 for tier in (layout.kubepods, *layout.tiers)
                 for name in self._children(tier)
@@ -69,13 +69,13 @@ class Tree:
             }
             members = ((path, None) for path in paths)
             groups = self._read(TIERS_UID, "", members, COMMON_KNOBS, None, now)
-        return Tiers(groups, *layout.tiers), self._directories
+        return Tiers(groups, *layout.tiers), self.directories
 
     def read_pod(
         self, uid: str, knobs: frozenset[Knob], version: Hashable, now: float
     ) -> PodGroups:
         """A new `version` forces a new reading."""
-        directory = self._directories[uid]
+        directory = self.directories[uid]
         key = (directory, knobs, version)
         if (groups := self._cached(uid, key, now)) is None:
             self._watcher.begin(uid)

@@ -92,7 +92,7 @@ class Daemon:
         try:
             self._keep_ticking(cluster, tick, metrics)
         finally:
-            tick.exit(time.monotonic(), cluster.view())
+            tick.exit(time.monotonic())
         log.info("stopped; batch limits stay in force")
 
     def health(self) -> str | None:

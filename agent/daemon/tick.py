@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from agent.apply.appliers import ApiWrites, Appliers
 from agent.apply.audit import Audit, Listener
@@ -58,39 +59,50 @@ class Tick:
         jitter_s = settings.write_jitter_s
         self._writes_from = time.monotonic() + random.uniform(0, jitter_s) if jitter_s else 0
         self._node_name, self._has_node = settings.node_name, True
-        requested = Mode.DRY_RUN if options.dry_run else Mode.ACTIVE
-        self.state = State(OfferState(peak=self._history.load()), requested)
+        self._announced = Mode.DRY_RUN if options.dry_run else Mode.ACTIVE
+        self._last_live: tuple[Situation, ClusterView] | None = None
+        self.state = State(OfferState(peak=self._history.load()), self._announced)
 
-    def run(self, now: float, view: ClusterView, mode: Mode | None = None) -> Insight | None:
-        """None until the Node has been seen. `mode` overrides the one that the cluster asks for."""
+    def run(self, now: float, view: ClusterView, is_cleaning_up: bool = False) -> Insight | None:
+        """None until the Node has been seen."""
         self._follow_node(view)
-        found = self.observer.observe(now, view, self.state, self.live.network.has_changes, mode)
-        if found is None:
+        situation, news = self.observer.situation(now, view, is_cleaning_up)
+        if situation is None:
             return None
-        (seen, situation), earlier = found, self.state
-        plans, self.state = decide(seen.snapshot, situation, earlier)
-        if self.state.requested is not earlier.requested:
-            self.live.audit.say(
-                Action.INFORM, f"Pumice is now {_MODE_MEANINGS[situation.requested]}"
-            )
-        return self._apply(seen, situation, plans)
+        for decision in news:
+            self._teller(situation).audit.tell(decision)
+        if situation.requested is not self._announced and not is_cleaning_up:
+            self._announced = situation.requested
+            meaning = _MODE_MEANINGS[situation.requested]
+            self.live.audit.say(Action.INFORM, f"Pumice is now {meaning}")
+        return self._run_in(situation, now, view)
 
-    def exit(self, now: float, view: ClusterView | None) -> None:
-        """Undoes what needs a running agent."""
+    def exit(self, now: float) -> None:
+        """Undoes what needs a running agent, whatever the cluster has come to say meanwhile."""
         self.live.finish()
-        if view:
-            self.run(now, view, Mode.EXITING)
+        if self._last_live:
+            situation, view = self._last_live
+            self._run_in(replace(situation, mode=Mode.EXITING), now, view)
         self._history.close(self.state.offer.peak)
 
+    def _run_in(self, situation: Situation, now: float, view: ClusterView) -> Insight:
+        is_shaping = self.live.network.has_changes
+        seen = self.observer.observe(now, view, situation, self.state, is_shaping)
+        plans, self.state = decide(seen.snapshot, situation, self.state)
+        is_live = situation.requested is not Mode.DRY_RUN and situation.mode is not Mode.CLEANING_UP
+        # Before the writes, so that those of a tick that fails are released too.
+        self._last_live = (situation, view) if is_live else None
+        return self._apply(seen, situation, plans)
+
+    def _teller(self, situation: Situation) -> Appliers:
+        return self._rehearsal if situation.requested is Mode.DRY_RUN else self.live
+
     def _apply(self, seen: Observation, situation: Situation, plans: Plans) -> Insight:
-        teller = self._rehearsal if situation.requested is Mode.DRY_RUN else self.live
-        for decision in seen.config_news:
-            teller.audit.tell(decision)
         notices = list(seen.notices)
         for appliers, plan in ((self._rehearsal, plans.rehearsed), (self.live, plans.live)):
             if plan:
                 notices += appliers.apply(seen, plan, self._writes_node(seen, situation, plan))
-        teller.announcer.announce(notices, seen.snapshot.now)
+        self._teller(situation).announcer.announce(notices, seen.snapshot.now)
         self._history.keep(self.state.offer.peak)
         shown = plans.rehearsed or plans.live
         if situation.mode is not Mode.CLEANING_UP:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from agent.model.decision import Decision
 from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
 from cgroups.tree import Tree
@@ -18,4 +17,3 @@ class Observation:
     failures: Mapping[str, str] = field(default_factory=dict)  # Of readings, by their source.
     notices: tuple[Notice, ...] = ()
     config_error: str | None = None
-    config_news: tuple[Decision, ...] = ()

@@ -55,7 +55,7 @@ def interest_of(
         online_cgroups=not active.isdisjoint(_ISOLATION),
         disk_caps=Feature.DISK_QOS in active and any(disk.caps(config.disk_qos).values()),
         pods_with_minimum=_with_minimum(pods, active),
-        pod_cpu=is_throttling or _may_evict_for_cpu(state, config),
+        pod_cpu=config.cpu_throttling.enable or _may_evict_for_cpu(state, config),
         pod_use_from_bytes=high_bytes,
         sample_at=sample_at,
         samples_each_pod=_is_cause(state, MEMORY) or _has_fixed_batch(pods),
@@ -79,9 +79,10 @@ def interest_of(
 
 
 def _may_evict_for_cpu(state: State, config: Config) -> bool:
-    """At the next check, or did so lately. Ranking victims takes two readings, a second apart."""
+    """Soon, or did so lately. Ranking victims takes two readings, a second apart."""
     hits = state.pressure.hits.get(CPU, 0) if state.pressure else 0
-    return _is_cause(state, CPU) or hits + 1 >= config.evicting.high_usage_count_limit
+    checks_ahead = math.ceil(2 / config.evicting.monitor_interval_s)
+    return _is_cause(state, CPU) or hits + checks_ahead >= config.evicting.high_usage_count_limit
 
 
 def _is_cause(state: State, resource: str) -> bool:

@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from agent.model.decision import Action, Decision, Event
 from agent.model.memo import remember_last
@@ -59,32 +58,44 @@ class Observer:
         self._event_subject = own_pod
         self._news: list[Decision] = []
 
-    def observe(
-        self,
-        now: float,
-        view: ClusterView,
-        state: State,
-        is_shaping: bool,
-        mode: Mode | None = None,
-    ) -> tuple[Observation, Situation] | None:
-        """None until the Node has been seen. `mode` overrides the one that the cluster asks for.
+    def situation(
+        self, now: float, view: ClusterView, is_cleaning_up: bool
+    ) -> tuple[Situation | None, list[Decision]]:
+        """None until the Node has been seen. With it comes any news of the configuration.
 
         While the Node object is deleted, its pods are still protected as it last said.
         """
         self._memory_watch.rest()
         if (node := view.node or self._node) is None:
             self._watcher.poll()
-            return None
-        self._node, pods, recorded = node, view.pods, self._ledger.pods()
-        situation = self._situation(now, view, node, mode)
+            return None, []
+        self._node, own = node, _find(view.pods, self._own_pod)
+        # `kubectl describe` shows only the events that have the pod's UID.
+        unlisted = self._own_pod if self._own_pod.name else node.reference
+        self._event_subject = own.reference if own else unlisted
+        config = None
+        if not is_cleaning_up:
+            configmap = self._stagger.follow(now, view.configmaps, view.is_connected)
+            config = self._configuration.current(configmap, node.labels, time.time() - self._lag_s)
+        is_cleaning_up = is_cleaning_up or (own is not None and own.asked_to_clean_up)
+        has_node = view.node is not None
+        news, self._news = self._news, []
+        labels, annotations = node.labels, node.annotations
+        found = _situation_of(self._options, config, labels, annotations, is_cleaning_up, has_node)
+        return found, news
+
+    def observe(
+        self, now: float, view: ClusterView, situation: Situation, state: State, is_shaping: bool
+    ) -> Observation:
+        node, pods, recorded = view.node or self._node, view.pods, self._ledger.pods()
+        assert node, "there is no situation before the Node has been seen"
         if situation.mode is Mode.CLEANING_UP:
             pods = with_placeholders(pods, recorded.keys())
         interest = interest_of(node, pods, situation, state)
         has_changes = is_shaping or not self._ledger.is_empty
         reading = self._machine.read(now, node, pods, recorded, interest, has_changes)
         self._memory_watch.start(reading.gauge, reading.snapshot, interest.reserve_bytes)
-        news, self._news = self._news, []
-        observation = Observation(
+        return Observation(
             reading.snapshot,
             reading.tree,
             reading.directories,
@@ -92,9 +103,7 @@ class Observer:
             failures=reading.failures,
             notices=(*_notices(node, situation, reading.failures), *view.notices),
             config_error=self._configuration.error,
-            config_news=tuple(news),
         )
-        return observation, situation
 
     def wait(self, until: float, state: State, sleep: Callable[[float, int | None], bool]) -> None:
         """Returns early if a cgroup changes, memory calls for a tick, or `sleep` returns True."""
@@ -106,24 +115,6 @@ class Observer:
                 or self._watcher.poll()
             ):
                 return
-
-    def _situation(
-        self, now: float, view: ClusterView, node: NodeView, mode: Mode | None
-    ) -> Situation:
-        own = _find(view.pods, self._own_pod)
-        # `kubectl describe` shows only the events that have the pod's UID.
-        unlisted = self._own_pod if self._own_pod.name else node.reference
-        self._event_subject = own.reference if own else unlisted
-        config = None
-        if mode is not Mode.CLEANING_UP:
-            configmap = self._stagger.follow(now, view.configmaps, view.is_connected)
-            config = self._configuration.current(configmap, node.labels, time.time() - self._lag_s)
-        is_leaving = mode is Mode.CLEANING_UP or (own is not None and own.asked_to_clean_up)
-        has_node = view.node is not None
-        found = _situation_of(
-            self._options, config, node.labels, node.annotations, is_leaving, has_node
-        )
-        return replace(found, mode=Mode.EXITING) if mode is Mode.EXITING else found
 
     def _announce(self, action: Action, line: str, event: tuple[str, str] | None) -> None:
         told = event and Event(self._event_subject, *event, warning=action is Action.REFUSE)

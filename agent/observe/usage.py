@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from agent.model.memo import remember_last
 from agent.model.names import CPU, MEMORY
 from agent.model.snapshot import Amounts, Usage
+from agent.observe.batch_sum import BatchSum
 from agent.observe.host import Host
 from agent.observe.interest import Interest
 from agent.observe.stalls import StallMeter
@@ -34,7 +34,7 @@ class UsageMeter:
         self._present_pods: Mapping[str, str] = {}
         self._known_pods: Mapping[str, str] = {}
         self._has_each_pod = False
-        self._stalls = StallMeter()
+        self._batch, self._stalls = BatchSum(), StallMeter()
         self._exclusive_cores = False
         self._cpu_manager_read_at: float | None = None
         # Why readings are missing from the last measurement, by resource.
@@ -56,8 +56,9 @@ class UsageMeter:
         self.failures = {}
         self._read_cpu_manager(now)
         earlier_ns, earlier_at = self._counters_ns, self._counted_at
-        terms = _batch_terms(tree.layout.tiers[1], all_pods, batch_pods) if tree else {}
-        counted = {*terms, *(batch_pods.values() if interest.pod_cpu else ())}
+        if tree:
+            self._batch.follow(tree, batch_pods)
+        counted = {*self._batch.terms, *(batch_pods.values() if interest.pod_cpu else ())}
         self._counters_ns = self._read_cpu_counters(tree, counted) if tree else {}
         self._counted_at = now
         known_pods, self._known_pods = self._known_pods, all_pods
@@ -66,18 +67,19 @@ class UsageMeter:
             return None
         if all_pods is not known_pods:
             # A new cgroup counts from zero. Left out, its use would pass for someone else's.
-            earlier_ns |= {all_pods[uid]: 0 for uid in all_pods.keys() - known_pods.keys()}
+            earlier_ns = {all_pods[u]: 0 for u in all_pods.keys() - known_pods.keys()} | earlier_ns
         millicores = {
             key: int((count_ns - earlier_ns[key]) / (now - earlier_at) / 1e6)
             for key, count_ns in self._counters_ns.items()
             # A counter that fell belongs to a cgroup that was made anew.
             if count_ns >= earlier_ns.get(key, count_ns + 1)
         }
-        summed = {}
-        if not (had_each_pod and interest.pod_cpu):
-            summed[CPU] = max(0, sum(sign * millicores.get(key, 0) for key, sign in terms.items()))
+        summed = {CPU: self._batch.millicores(millicores)}
+        if had_each_pod and interest.pod_cpu:
+            del summed[CPU]
         if tree and now >= interest.sample_at and not interest.samples_each_pod:
-            summed |= _known({MEMORY: _unless_gone(partial(_working_set, tree, terms))})
+            read = partial(self._batch.working_set_bytes, now, tree)
+            summed |= _known({MEMORY: _unless_gone(read)})
         self._usage = (
             self._usage_of(now, tree, millicores, summed, batch_pods, interest)
             if tree
@@ -175,27 +177,6 @@ class UsageMeter:
         except (OSError, ValueError) as error:
             self.failures[resource] = str(error)
             return None
-
-
-@remember_last
-def _batch_terms(
-    besteffort: str, all_pods: Mapping[str, str], batch_pods: Mapping[str, str]
-) -> dict[str, int]:
-    """The few cgroups whose use adds up to that of all BE pods, each with its sign.
-
-    Most BE pods are in the BestEffort tier, and few others are.
-    """
-    if not batch_pods:
-        return {}
-    terms = {besteffort: 1}
-    for uid, directory in all_pods.items():
-        if (uid in batch_pods) != directory.startswith(f"{besteffort}/"):
-            terms[directory] = 1 if uid in batch_pods else -1
-    return terms
-
-
-def _working_set(tree: Tree, terms: Mapping[str, int]) -> int:
-    return max(0, sum(sign * tree.files.working_set_bytes(key) for key, sign in terms.items()))
 
 
 def _unless_gone(read: Callable[[], T]) -> T | None:

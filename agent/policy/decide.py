@@ -30,8 +30,7 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
         state = State(OfferState(peak=state.offer.peak), state.requested)
         return Plans(live=plan) if is_live else Plans(rehearsed=plan), state
     if mode is Mode.EXITING:
-        # With no feature active, as after cleaning up, there is nothing to keep.
-        if config and situation.active and not is_dry:
+        if config:
             return Plans(live=undo.throttles_and_clamps(snapshot, config, situation.active)), state
         return Plans(), state
 

@@ -1,9 +1,10 @@
 """What the last tick saw and decided. It never changes, so any thread may read it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent.model.observation import Observation
-from agent.model.plan import Notice, Plan
+from agent.model.plan import Notice, Offer, Plan
 from agent.model.snapshot import Snapshot
 from agent.policy.options import Feature
 from agent.policy.situation import Mode, Situation
@@ -26,6 +27,12 @@ class Insight:
     @property
     def snapshot(self) -> Snapshot:
         return self.observation.snapshot
+
+    @property
+    def offers(self) -> Mapping[str, Offer]:
+        """What the policies decided, by resource name. An agent that cleans up has no offers."""
+        is_leaving = self.situation.mode is Mode.CLEANING_UP
+        return self.plan.node.offers if self.plan and not is_leaving else {}
 
     @property
     def features(self) -> frozenset[Feature]:

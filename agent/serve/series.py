@@ -86,7 +86,7 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
         insight.situation.options.batch_names,
     )
     allocatable = snapshot.node.allocatable
-    decided = insight.plan.node.offers if insight.plan else {}
+    decided = insight.offers
     shares: dict[str, tuple[str, Mapping[str, int]]] = {
         "usage": ("Use", snapshot.usage.node if snapshot.usage else {}),
         "online_usage": ("Use by all but BE pods, at the offer's last sample", offer.online),

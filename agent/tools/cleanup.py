@@ -18,7 +18,6 @@ from agent.model.plan import EvictionOrder, NodeGoal
 from agent.model.workload import users_of
 from agent.observe.cluster import ClusterView
 from agent.observe.pod_list import list_pods
-from agent.policy.situation import Mode
 from agent.store.last_config import LastConfig
 from agent.store.ledger import Ledger, read_boot_id
 from kube.client import Api, ApiError
@@ -79,7 +78,7 @@ def clean_up(settings: Settings) -> Outcome:
 
 def _one_tick(tick: Tick, cluster: "_PolledCluster", ledger: Ledger, outcome: Outcome) -> list[str]:
     """Returns what is still to do."""
-    insight = tick.run(time.monotonic(), view := cluster.view(), Mode.CLEANING_UP)
+    insight = tick.run(time.monotonic(), view := cluster.view(), is_cleaning_up=True)
     assert insight and insight.plan, "the view always has a Node"
     outcome.remaining_resources = list(insight.plan.node.stored.published)
     outcome.blocking_pods = users_of(outcome.remaining_resources, view.pods)

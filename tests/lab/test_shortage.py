@@ -126,6 +126,7 @@ def test_room_is_made_for_a_new_service_before_it_takes_any_memory(cluster, node
 
 
 def test_a_pod_found_over_its_batch_limit_is_killed(cluster, node, agent):
+    agent.reset()  # On the VM one may be running, and would limit the pod from its start.
     node.publish(workloads.batch(1000, "1Gi"))
     size = workloads.batch(100, "128Mi")
     containers = [

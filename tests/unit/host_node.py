@@ -75,13 +75,13 @@ class HostNode:
         if self.agent:
             self.agent.observer._watcher.close()
 
-    def tick(self, count=1, mode=None):
+    def tick(self, count=1, is_cleaning_up=False):
         """Returns the notices of the last tick. New flags take a restart."""
         if self.options != self._settings.options:
             self.restart()
         for _ in range(count):
             self.now += 1
-            self.insight = self.agent.run(self.now, self.cluster_view(), mode)
+            self.insight = self.agent.run(self.now, self.cluster_view(), is_cleaning_up)
         self.metrics.observe(self.insight)
         self.snapshot, self.plan, self.state = (
             self.insight.snapshot,

@@ -138,7 +138,7 @@ def test_an_agent_that_exits_lets_go_of_clamps_and_throttles(kernel, programs):
     host.config = config(cpuThrottlingConfig={"enable": True})
     host.tick(2)
     assert host.value(POD, Knob.QUOTA) != UNLIMITED
-    host.agent.exit(host.now, host.cluster_view())
+    host.agent.exit(host.now)
     assert programs[0].becomes("S") and host.value(POD, Knob.QUOTA) == UNLIMITED
 
 

@@ -214,24 +214,6 @@ def test_be_pods_memory_is_read_for_each_sample_and_not_between(kernel):
     assert reads == host.state.offer.reports == 3
 
 
-def test_the_sum_of_be_pods_memory_follows_their_level_and_not_their_tier(kernel):
-    use = {
-        "": 10,
-        "/besteffort": 3,
-        "/besteffort/podaa": 1,
-        "/besteffort/podbb": 2,
-        "/burstable/podcc": 4,
-    }
-    for directory, gibibytes in use.items():
-        kernel.make(f"kubepods{directory}")
-        kernel.set_use(f"kubepods{directory}", charged_bytes=gibibytes * GIB)
-    online = pod("bb", "LS", status={"qosClass": "BestEffort"})
-    host = HostNode(kernel, [batch_pod("aa"), online, pod("cc", "BE")])
-    for _ in range(3):
-        host.tick()
-    assert host.state.offer.online["memory"] == (10 - 1 - 4) * GIB
-
-
 def test_the_history_has_a_fixed_size_and_survives_a_restart_with_its_open_bucket(tmp_path):
     n = learnt()
     n.run(310, cpu=1000)

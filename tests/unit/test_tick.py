@@ -33,7 +33,7 @@ def test_an_agent_whose_ticks_fail_still_releases_the_throttle_as_it_exits(host,
     monkeypatch.setattr(colocation, "plan", MagicMock(side_effect=KeyError))
     with pytest.raises(KeyError):
         host.tick()
-    host.agent.exit(host.now, host.cluster_view())
+    host.agent.exit(host.now)
     assert host.value(POD, Knob.QUOTA) == 700_000
 
 
@@ -84,3 +84,26 @@ def test_a_write_is_one_record_with_its_subject_figures_and_reason(host, dry_run
     assert (quota.action, quota.subject.path, quota.result) == (Action.SET, "default/ab", result)
     assert (quota.figures["old"], quota.reason) == ("unlimited", "its batch limit is 7000m")
     assert any(each.event for each in host.decisions) != dry_run
+
+
+def test_an_exit_releases_the_throttle_although_a_dry_run_has_just_been_asked_for(host):
+    throttling = {"enable": True, "cpuThrottlingThreshold": 10}
+    host.config = config(cpuThrottlingConfig=throttling)
+    host.tick(3)
+    host.config = config(cpuThrottlingConfig=throttling, modeConfig={"dryRun": True})
+    host.agent.exit(host.now)
+    assert host.value(POD, Knob.QUOTA) == 700_000
+
+
+def test_a_new_configuration_is_told_of_even_if_the_tick_then_fails(host, monkeypatch):
+    monkeypatch.setattr(colocation, "plan", MagicMock(side_effect=KeyError))
+    with pytest.raises(KeyError):
+        host.tick()
+    assert "applied the configuration" in [each.what for each in host.decisions]
+
+
+def test_an_agent_that_cleans_up_shows_no_offer_and_no_pause(host):
+    host.view = node(annotations={"pumice.io/pause": "true"})
+    host.tick(is_cleaning_up=True)
+    assert host.insight.offers == {}
+    assert not [each for each in host.decisions if "paused" in each.what]

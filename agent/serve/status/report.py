@@ -98,7 +98,7 @@ def _use(
 
 def _offer(insight: Insight, resource: str, is_on: bool) -> model.Offer:
     state, name = insight.state.offer, insight.situation.options.batch_names[resource]
-    decided = insight.plan.node.offers.get(name) if insight.plan else None
+    decided = insight.offers.get(name)
     extend = peak = None
     if state.policy is Policy.EXTEND and (samples := state.samples.get(resource)):
         mean = oversubscription.weighted_mean(samples)
