@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from kube.objects import Container, Pod
 from kube.quantity import is_fractional, whole
-from kube.text import quoted
 
 PREFIX = "gpu.intel.com/"
 TILES = "tiles"
@@ -64,7 +63,7 @@ def amounts_of(container: Container) -> dict[str, int]:
         except (ValueError, ArithmeticError):
             is_whole, amount = False, 0
         if not is_whole:
-            raise NoFitError(f"the pod's {name} is {quoted(text)}, which is no whole number")
+            raise NoFitError(f"the pod's {name} is {text[:40]!r}, which is no whole number")
         if amount:
             amounts[name.removeprefix(PREFIX)] = amount
     return amounts

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from kube.objects import Object
 from kube.quantity import INT64_MAX
 from kube.selectors import is_label_value
-from kube.text import excerpt, quoted
+from kube.text import excerpt
 
 GROUP_PATH = "/apis/telemetry.intel.com/v1alpha1"
 LABEL_PREFIX = "telemetry.aware.scheduling."
@@ -124,7 +124,7 @@ def _filled(bare: Policy, spec: msgspec.Raw) -> Policy:
     problems, strategies = list[str](), dict[str, Strategy]()
     for kind, strategy in sorted(written.items()):
         if kind not in STRATEGIES:
-            problems.append(f"the strategy {quoted(kind)} is none of {', '.join(STRATEGIES)}")
+            problems.append(f"the strategy {kind[:64]!r} is none of {', '.join(STRATEGIES)}")
         elif kind == "deschedule" and not is_label_value(bare.name):
             problems.append("deschedule needs a policy name that is a label: 63 characters at most")
         elif kind == "labeling" and len(LABEL_PREFIX + bare.name) > _MAX_PREFIX_LENGTH:
@@ -149,7 +149,7 @@ def _strategy(kind: str, written: _WrittenStrategy, name: str, problems: list[st
     for rule in written.rules[:1] if kind == "scheduleonmetric" else written.rules:
         if not METRIC_NAME.fullmatch(rule.metricname):
             raise _RefusalError(
-                f"the metricname {quoted(rule.metricname)} is not 1 to 200 letters, digits, _ or -"
+                f"the metricname {rule.metricname[:64]!r} is not 1 to 200 letters, digits, _ or -"
             )
         labels = _labels(rule.labels, name, problems) if kind == "labeling" else ()
         rules.append(Rule(rule.metricname, rule.operator, rule.target, labels))
@@ -163,5 +163,5 @@ def _labels(texts: list[str], name: str, problems: list[str]) -> tuple[Label, ..
         if equals and key and is_label_value(key) and is_label_value(value):
             labels.setdefault(f"{LABEL_PREFIX}{name}/{key}", value)
         else:
-            problems.append(f"{quoted(text)} is not a valid label like key=value")
+            problems.append(f"{text[:64]!r} is not a valid label like key=value")
     return tuple(labels.items())

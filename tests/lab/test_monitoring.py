@@ -192,7 +192,7 @@ FIRING = {
     "PumiceLeftPaused": [{PAUSED: ONE}],
     "PumiceEvictionOff": [
         {PAUSED.replace("paused", mode): "0x135 1x15"}
-        for mode in set(Mode) - {Mode.ACTIVE, Mode.PAUSED, Mode.DRY_RUN}
+        for mode in set(Mode) - {Mode.ACTIVE, Mode.PAUSED, Mode.DRY_RUN, Mode.EXITING}
     ],
 }
 ONE_BURST = "0x140 50x10"

@@ -244,14 +244,14 @@ def test_a_name_that_is_no_label_still_filters():
     name, rules = "p" * 240, [rule("m", "GreaterThan", 0, "k=v")]
     rig = Rig(policy(name, dontschedule=rules, deschedule=rules, labeling=rules, x=[]), m={"a": 1})
     assert (rig.labels("a"), rig.ask("filter", name)["NodeNames"]) == ({}, [])
-    for part in ("deschedule needs", "labeling needs", 'the strategy "x" is none of'):
+    for part in ("deschedule needs", "labeling needs", "the strategy 'x' is none of"):
         assert part in rig.status(name).message
 
 
 @pytest.mark.parametrize(
     ("rules", "cause"),
     [
-        ([rule("../secrets")], 'the metricname "../secrets" is not'),
+        ([rule("../secrets")], "the metricname '../secrets' is not"),
         ([rule("m", "Near")], "cannot be read"),
         ([rule("m", "Equals", 2**63)], "cannot be read"),
         ([rule("m", "Equals", 0, *(f"k{n}=v" for n in range(65)))], "limit of 64 labels"),
