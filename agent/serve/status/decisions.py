@@ -5,6 +5,7 @@ from collections import deque
 from agent.model.decision import Decision, Importance
 from agent.serve.status import model
 from kube import logs
+from kube.text import printable
 
 _KEPT_OF_EACH_KIND = 100
 _LONGEST_TEXT = 1000
@@ -36,4 +37,4 @@ class Decisions:
 
 
 def _bounded(text: str) -> str:
-    return logs.printable(text[:_LONGEST_TEXT]) + ("..." if len(text) > _LONGEST_TEXT else "")
+    return printable(text[:_LONGEST_TEXT]) + ("..." if len(text) > _LONGEST_TEXT else "")

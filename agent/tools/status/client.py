@@ -9,7 +9,7 @@ from click import ClickException
 
 from agent.serve.status.model import VERSION, Report
 from agent.store.statefile import Versioned
-from kube import logs
+from kube.text import printable
 
 _TIMEOUT_S = 15
 _MAX_ANSWER_BYTES = 16 * 2**20
@@ -25,7 +25,7 @@ _REFUSALS: dict[int, str] = {
 
 class NoReportError(ClickException):
     def __init__(self, message: str) -> None:
-        super().__init__(logs.printable(message))
+        super().__init__(printable(message))
 
 
 def fetch(address: str, port: int) -> Report:

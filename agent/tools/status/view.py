@@ -11,7 +11,7 @@ from agent.model.names import CPU, MEMORY
 from agent.serve.status.model import Decision, Pod, Report, Use
 from agent.tools.status import phrases
 from agent.tools.status.phrases import amount
-from kube import logs
+from kube.text import printable
 
 PODS_SHOWN = 12
 _STALE_AFTER_S = 5
@@ -40,7 +40,7 @@ def render(
 
 
 def _text(words: str, style: str = "") -> Text:
-    return Text(logs.printable(words), style)
+    return Text(printable(words), style)
 
 
 def _labelled() -> Table:
@@ -169,9 +169,9 @@ def _pod_table(pods: list[Pod], width: int, is_dry: bool, keeps_names: bool) -> 
         pad_edge=False,
     )
     for pod, row in zip(pods, rows, strict=True):
-        name = logs.printable(f"{pod.namespace}/{pod.name}")
+        name = printable(f"{pod.namespace}/{pod.name}")
         if len(name) > name_width and not keeps_names:
-            name = _shortened(logs.printable(pod.name), name_width)
+            name = _shortened(printable(pod.name), name_width)
         table.add_row(Text(name, "cyan" if pod.level == "BE" else ""), *map(_text, row))
     return table
 
