@@ -37,13 +37,13 @@ class Settings:
     turn_s: int = 60  # That one reads every pod again about once in this time.
 
 
-def _seconds_to_enforce(agent: Agent, pod: Cgroup, flag: str) -> float:
+def _seconds_to_enforce(agent: Agent, pod: Cgroup, *flags: str) -> float:
     """From starting the process, on a node that lost its ledger and one pod's limit."""
     agent.reset()
     name, unlimited = ("memory.limit_in_bytes", "-1") if pod.version == 1 else ("memory.max", "max")
     pod.write(name, unlimited)
     pod, started_at = quiet(pod), time.monotonic()
-    agent.start(flag, wait=False)
+    agent.start(*flags, wait=False)
     while pod.memory_limit_bytes() is None:
         if time.monotonic() - started_at > 30:
             raise LabError(f"the limit was not set again:\n{agent.log()}")
@@ -51,18 +51,19 @@ def _seconds_to_enforce(agent: Agent, pod: Cgroup, flag: str) -> float:
     return time.monotonic() - started_at
 
 
-def _beside_the_release(agent: Agent, settings: Settings, say: Say) -> dict[str, list[float]]:
-    """CPU in percent of a core, at rest and with no shaping. The two agents take turns."""
+def _beside_the_release(agent: Agent, pod: Cgroup, settings: Settings, say: Say) -> Json:
+    """The start, and CPU in percent of a core, with no shaping. The two agents take turns."""
     agent.node.annotate({names.BANDWIDTH_ANNOTATION: None})
     agent.node.cluster.wait_until(
         lambda: names.IFB_DEVICE not in agent.node.interfaces(), 60, "the shaping to go"
     )
     agent.stop()
     found: dict[str, list[float]] = {"release": [], "agent": []}
+    starts_s: dict[str, list[float]] = {"release": [], "agent": []}
     with tempfile.TemporaryDirectory() as folder:
         old = ProcessAgent(agent.node, released.unpack(Path(folder)))
         for name, each in (("release", old), ("agent", agent)) * settings.turns:
-            each.start()
+            starts_s[name].append(_seconds_to_enforce(each, pod))
             try:
                 time.sleep(_START_UP_S)
                 cost = footprint.measure(each, {name: footprint.pid_of(each)}, settings.turn_s)
@@ -70,7 +71,7 @@ def _beside_the_release(agent: Agent, settings: Settings, say: Say) -> dict[str,
                 each.stop()
             found[name].append(cost[name]["cpu_percent"])
             say(f"With no shaping, the {name} takes {found[name][-1]:.3f}% of a core")
-    return found
+    return {"unshaped": found, "unshaped_starts_s": starts_s}
 
 
 def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
@@ -114,7 +115,7 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
     started_at = time.monotonic()
     subprocess.run([sys.executable, "-c", ""], check=True)
     bare_start_s = time.monotonic() - started_at
-    raw["unshaped"] = _beside_the_release(agent, settings, say)
+    raw |= _beside_the_release(agent, cgroups[-1], settings, say)
     return raw | {"requests": requests, "starts_s": starts_s, "bare_start_s": bare_start_s}
 
 
@@ -129,6 +130,8 @@ def _figures(raw: Json) -> Iterator[Figure]:
     yield Figure("The agent's memory", agent["resident_mib"], "MiB", high=72)
     yield Figure("  the bare loop's", bare["resident_mib"], "MiB")
     yield Figure("Start to first enforcement, longest", max(raw["starts_s"]), "s", high=2)
+    for name, starts_s in raw["unshaped_starts_s"].items():
+        yield Figure(f"  the {name}, in turns, shortest", min(starts_s), "s")
     yield Figure("  Python's own start", raw["bare_start_s"], "s")
     yield Figure(f"Log lines in {raw['rest_s']} s at rest", len(raw["logged"]), high=0)
     for when, counts in raw["requests"].items():

@@ -1,6 +1,5 @@
 """The agent's process: start-up, the tick's clock, health and exit."""
 
-import gc
 import logging
 import random
 import signal
@@ -88,7 +87,6 @@ class Daemon:
         for thread in self._threads:
             thread.start()
         self._tick, self._ticked_at = tick, time.monotonic()
-        gc.freeze()  # What the imports made is never garbage, so collections need not walk it.
         try:
             self._keep_ticking(cluster, tick, metrics)
         finally:
