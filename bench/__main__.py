@@ -50,6 +50,8 @@ def main(
 
     if any(benchmark.needs_python for benchmark in chosen):
         agent_image.archive()
+    for benchmark in chosen:
+        benchmark.prepare()
     in_lab = [sys.executable, "-m", "lab", "run", sys.executable, "-m", "bench"]
     options = ["--quick"] * quick + [f"--set={change}" for change in changes]
     missed += [each.name for each in chosen if subprocess.call([*in_lab, each.name, *options])]

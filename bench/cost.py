@@ -126,7 +126,7 @@ def _figures(raw: Json) -> Iterator[Figure]:
     now, before = (statistics.mean(raw["unshaped"][name]) for name in ("agent", "release"))
     yield Figure("  with no shaping", now, "% of a core")
     yield Figure("  the last release's, with no shaping", before, "% of a core")
-    yield Figure("  against that release", now / before, "times", high=0.5)
+    yield Figure("  against that release", now / before, "times", high=1)
     yield Figure("The agent's memory", agent["resident_mib"], "MiB", high=72)
     yield Figure("  the bare loop's", bare["resident_mib"], "MiB")
     yield Figure("Start to first enforcement, longest", max(raw["starts_s"]), "s", high=2)

@@ -18,6 +18,7 @@ from lab.waiting import wait_until
 MIB = 2**20
 # The taint of one try would keep out the pods of the next.
 TOLERATIONS = [{"operator": "Exists", "effect": "NoSchedule"}]
+README_FLAGS: tuple[str, ...] = ()  # What its install sets beyond the defaults.
 _PORT = 7000
 
 
@@ -33,6 +34,12 @@ def processes(cgroup: Cgroup) -> set[int]:
         return set(map(int, (folder / "cgroup.procs").read_text().split()))
     except OSError:
         return set()
+
+
+def idle_s() -> float:
+    """Summed over the CPUs, since the machine started."""
+    idle, iowait = Path("/proc/stat").read_text().split()[4:6]
+    return (int(idle) + int(iowait)) / os.sysconf("SC_CLK_TCK")
 
 
 def saturate() -> str:

@@ -1,14 +1,15 @@
 """Reading and writing cgroup files. It hides how v1 and v2 differ."""
 
+import contextlib
 import errno
 import os
 import re
 from collections import Counter
 from collections.abc import Collection
 
-from cgroups import disks, processes, textfile
+from cgroups import cpus, disks, processes, textfile
 from cgroups.knobs import Knob, Trait
-from cgroups.layout import Layout
+from cgroups.layout import Layout, subdirectories
 from cgroups.model import IDLE, NO_MEMORY_LIMIT_FROM_BYTES, UNLIMITED, MemoryUse, Process, ProcessId
 from cgroups.textfile import has_vanished, keyed_number
 
@@ -72,6 +73,8 @@ class CgroupFiles:
         elif Trait.PER_DISK in knob.traits:
             line = disks.cap_line(disk, self._keys.get(knob, ""), value)
             self._write(directory, self._names[knob], line)
+        elif knob is Knob.CPUS:
+            self._write(directory, self._names[knob], cpus.listed(value))
         elif knob is Knob.WEIGHT and value == IDLE:
             self._write(directory, _IDLE_FILE, "1")
         else:
@@ -98,6 +101,19 @@ class CgroupFiles:
 
     def throttled_periods(self, directory: str) -> int:
         return keyed_number(self._read(directory, "cpu.stat"), "nr_throttled")
+
+    def throttled_ns(self, directory: str) -> int:
+        """Summed over the CPUs, and over a pod's cgroup and its containers'."""
+        key, unit_ns = ("throttled_usec", 1000) if self._is_v2 else ("throttled_time", 1)
+        total = 0
+        for child in ("", *subdirectories(f"{self._mounts['cpu']}/{directory}")):
+            with contextlib.suppress(OSError, ValueError):  # It has gone, or there are no quotas.
+                total += keyed_number(self._read(f"{directory}/{child}", "cpu.stat"), key)
+        return total * unit_ns
+
+    def usable_cpus(self, directory: str) -> int:
+        name = "cpuset.cpus.effective" if self._is_v2 else "cpuset.cpus"
+        return cpus.parse(self._read(directory, name))
 
     def cpu_stall_us(self, directory: str) -> int:
         """Time in which the cgroup had work and none of it ran. On v2, from Linux 5.13."""
@@ -138,6 +154,8 @@ class CgroupFiles:
     def _parse(self, knob: Knob, text: str, disk: str) -> int:
         if Trait.PER_DISK in knob.traits:
             return disks.cap(text, disk, self._keys.get(knob, ""))
+        if knob is Knob.CPUS:
+            return cpus.of_cpuset(text, self._is_v2)
         if knob is Knob.OOM_WAIT:
             return keyed_number(text, "oom_kill_disable")
         first = text.removeprefix("default ").strip().partition("\n")[0].partition(" ")[0]

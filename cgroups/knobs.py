@@ -44,6 +44,8 @@ class Knob(StrEnum):
     # These two block the container runtime. They are only ever restored, from an older ledger.
     OOM_WAIT = "oom-wait", "memory.oom_control", None, Trait.COSTLY
     FROZEN = "frozen", None, "cgroup.freeze", Trait.COSTLY
+    # The first release knows the rows above, so the ledger keeps those from here on apart.
+    CPUS = "cpus", "cpuset.cpus", "cpuset.cpus", Trait.COSTLY  # a bit for each CPU
 
     files: dict[int, str | None]  # By cgroup version.
     traits: Trait

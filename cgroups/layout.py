@@ -15,6 +15,7 @@ _SEARCH_DEPTH = 4
 _V1_MARKERS = {
     "cpu": "cpu.shares",
     "cpuacct": "cpuacct.usage",
+    "cpuset": "cpuset.cpus",
     "memory": "memory.usage_in_bytes",
     "blkio": "blkio.reset_stats",
 }

@@ -40,7 +40,6 @@ class Tree:
         self.layout = layout
         self.files = CgroupFiles(layout)
         self._watcher = watcher
-        self._watched_mounts = {layout.mounts[c] for c in ("cpu", "memory") if c in layout.mounts}
         self._readings: dict[str, _Reading] = {}
         self.directories: dict[str, str] = {}
         self._first_expiry_at: float | None = None
@@ -79,7 +78,8 @@ class Tree:
         key = (directory, knobs, version)
         if (groups := self._cached(uid, key, now)) is None:
             self._watcher.begin(uid)
-            groups = self._read(uid, directory, self._descendants(uid, directory), knobs, key, now)
+            members = self._descendants(uid, directory, Knob.CPUS in knobs)
+            groups = self._read(uid, directory, members, knobs, key, now)
         return groups
 
     def expire(self, uid: str) -> None:
@@ -127,19 +127,23 @@ class Tree:
         self._readings[uid] = _Reading(groups, key, expires_at)
         return groups
 
-    def _descendants(self, uid: str, directory: str) -> Iterator[tuple[str, str | None]]:
+    def _descendants(
+        self, uid: str, directory: str, with_cpus: bool
+    ) -> Iterator[tuple[str, str | None]]:
         self._watch(uid, directory)
         yield "", None
         for name in self._children(directory):
             if container_id := names.container_id(name):
-                self._watch(uid, f"{directory}/{name}")
+                self._watch(uid, f"{directory}/{name}", with_cpus)
                 yield name, container_id
                 if _RUNTIME_CHILD in self._children(f"{directory}/{name}"):
-                    self._watch(uid, f"{directory}/{name}/{_RUNTIME_CHILD}")
+                    self._watch(uid, f"{directory}/{name}/{_RUNTIME_CHILD}", with_cpus)
                     yield f"{name}/{_RUNTIME_CHILD}", container_id
 
-    def _watch(self, owner: str, directory: str) -> None:
-        for mount in self._watched_mounts:
+    def _watch(self, owner: str, directory: str, with_cpus: bool = False) -> None:
+        mounts = self.layout.mounts
+        controllers = ("cpu", "memory", "cpuset") if with_cpus else ("cpu", "memory")
+        for mount in {mounts[each] for each in controllers if each in mounts}:
             self._watcher.watch(owner, f"{mount}/{directory}")
 
     def _children(self, directory: str) -> tuple[str, ...]:

@@ -8,6 +8,8 @@ from agent.apply.audit import Audit
 from agent.apply.cgroup_writer import CgroupWriter
 from agent.apply.network import NetworkWriter
 from agent.apply.reclaimer import Reclaimer
+from agent.apply.thread_writer import ThreadWriter
+from agent.model.decision import Action, Decision
 from agent.model.observation import Observation
 from agent.model.plan import EvictionOrder, NodeGoal, Notice, Plan
 from agent.store.ledger import Ledger
@@ -27,6 +29,7 @@ class Appliers:
         self._api = api
         self._cgroups = CgroupWriter(ledger, audit)
         self._reclaimer = Reclaimer(audit)
+        self.threads = ThreadWriter(ledger, audit)
         self.audit = audit
         self.announcer = Announcer(audit)
         self.network = NetworkWriter(ledger, audit, wake)
@@ -35,13 +38,16 @@ class Appliers:
         """Returns the plan's notices, and those of what could not be done."""
         self._api.submit(plan.node if writes_node else None, plan.evictions, plan.may_evict)
         notices = list(plan.notices)
+        for remark in plan.remarks:
+            self.audit.tell(Decision(Action.INFORM, remark.subject, {"message": remark.message}))
         if seen.tree:
             notices += self._cgroups.apply(seen.tree, seen.snapshot, plan, seen.directories)
             self._reclaimer.apply(seen.tree.files, seen.snapshot, plan.reclaims)
         self.announcer.follow_budget(plan.budget)
-        return notices + self.network.apply(seen, plan)
+        return notices + self.threads.apply(seen, plan) + self.network.apply(seen, plan)
 
     def finish(self) -> None:
         """Ends the work in the background, so that nothing lands after the last tick."""
         self.network.shaper.stop()
+        self.threads.finish()
         self._cgroups.finish_slow_writes()

@@ -10,7 +10,7 @@ _UNDO = "Pumice no longer manages it"
 
 
 def reconcile(
-    pod: PodGroups, plan: PodPlan, recorded: PodEntries
+    pod: PodGroups, plan: PodPlan, recorded: PodEntries, shared_cpus: int = UNLIMITED
 ) -> tuple[list[Write], PodEntries]:
     """The entries are to be saved before the writes are made."""
     writes = []
@@ -29,6 +29,8 @@ def reconcile(
                     value = before
                 if setting.is_maximum and is_tighter(before, value):
                     value = before
+                if knob is Knob.CPUS:  # Never one more, and a pod's own cores stay its own.
+                    value = value & before or before
                 if value != current:
                     writes.append(Write(group, knob, value, setting.reason, setting.is_volatile))
                 if (written := {value, current} if entry else {value}) != {before}:
@@ -40,8 +42,7 @@ def reconcile(
                 and stray.value == current
             ):
                 entry = Entry(stray.native_value, (current,))
-            if entry and current != entry.before:
-                restored = _restored(group, knob, entry)
+            if entry and current != (restored := _restored(group, knob, entry, shared_cpus)):
                 writes.append(Write(group, knob, restored, _UNDO, entry.is_volatile))
                 kept[knob] = entry
         if kept:
@@ -75,7 +76,10 @@ def _before(group: Group, knob: Knob, setting: Setting, is_first: bool) -> int:
     return setting.native_value if left_by_an_agent and not setting.is_minimum else current
 
 
-def _restored(group: Group, knob: Knob, entry: Entry) -> int:
+def _restored(group: Group, knob: Knob, entry: Entry, shared_cpus: int) -> int:
+    if knob is Knob.CPUS and group.container_id:
+        # If kubelet has given the taken cores to a pod, the value that it wrote looks like ours.
+        return entry.before & shared_cpus or entry.before
     quota_us = group.values.get(Knob.QUOTA, UNLIMITED)
     if knob is Knob.BURST and quota_us != UNLIMITED and entry.before > quota_us:
         return 0  # The quota has shrunk, and the kernel would refuse the old burst.

@@ -15,6 +15,7 @@ from agent.model.entry import PodEntries
 from agent.model.plan import Notice, Plan, PodPlan
 from agent.model.snapshot import Snapshot
 from agent.store.ledger import Ledger
+from cgroups import cpus
 from cgroups.files import CgroupFiles
 from cgroups.knobs import Knob, Trait
 from cgroups.model import IDLE, TIERS_UID, UNLIMITED, PodGroups
@@ -80,6 +81,7 @@ class CgroupWriter:
         if snapshot.tiers:
             subjects.append((TIERS_UID, snapshot.node.reference, snapshot.tiers.cgroups))
         work, settled = [], {}
+        shared_cpus = snapshot.cores.shared if snapshot.cores else UNLIMITED
         # A slow write lands whatever is planned meanwhile. Its pod is left alone, with its ledger
         # entries, until a snapshot has been read after it.
         unfinished = {key: each for key, each in self._attempts.items() if each.is_under_way()}
@@ -93,7 +95,7 @@ class CgroupWriter:
             # A plan is made anew whenever its cgroups have changed.
             if self._settled.get(uid) is not wanted:
                 recorded = self._ledger.pod_entries(groups.uid)
-                writes, entries[groups.uid] = reconcile(groups, wanted, recorded)
+                writes, entries[groups.uid] = reconcile(groups, wanted, recorded, shared_cpus)
                 work += [(reference, groups, write) for write in writes]
                 if writes and not self._audit.dry_run:
                     continue
@@ -192,6 +194,8 @@ def _group_name(write: Write) -> str:
 
 
 def _shown(knob: Knob, value: int) -> int | str:
+    if knob is Knob.CPUS and value != UNLIMITED:
+        return cpus.listed(value)
     if knob is Knob.WEIGHT and value == IDLE:
         return "idle"
     return "unlimited" if value == UNLIMITED and Trait.SIGNED not in knob.traits else value

@@ -53,6 +53,12 @@ class CpuQos(Struct, frozen=True):
     high_priority_weight_percent: Annotated[int, Meta(ge=100, le=1000)] = field(
         default=100, name="highPriorityWeightPercent"
     )
+    yield_threads: bool = field(default=True, name="yieldThreads")
+    limits_as_shares: bool = field(default=False, name="batchLimitsAsShares")
+    back_off: bool = field(default=True, name="backOff")
+    max_wait_percent: Annotated[int, Meta(ge=1, le=99)] = field(default=5, name="maxWaitPercent")
+    wait_s: _IntervalSeconds = field(default=15, name="waitSeconds")
+    give_back_s: _IntervalSeconds = field(default=60, name="giveBackSeconds")
 
 
 class MemoryQos(Struct, frozen=True):

@@ -80,6 +80,7 @@ class Tick:
     def exit(self, now: float) -> None:
         """Undoes what needs a running agent, whatever the cluster has come to say meanwhile."""
         self.live.finish()
+        self._rehearsal.threads.finish()
         if self._last_live:
             situation, view = self._last_live
             self._run_in(replace(situation, mode=Mode.EXITING), now, view)

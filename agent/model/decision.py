@@ -24,6 +24,8 @@ class Action(Enum):
     ADJUST = "cgroup", Importance.FREQUENT, "{old} -> {new}"
     RECLAIM = "cgroup", Importance.NOTABLE, "reclaim {mebibytes}Mi"
     SIGNAL = "cgroup", Importance.NOTABLE, "{verb} {processes} process(es)"
+    RESCHEDULE = "cgroup", Importance.ROUTINE, "make {threads} thread(s) {how}"
+    RESCHEDULE_MORE = "cgroup", Importance.FREQUENT, "make {threads} more thread(s) {how}"
     MARK = "node", Importance.NOTABLE, "{changes}"  # The taint, the label or the annotation.
     OFFER = "node", Importance.ROUTINE, "{changes}"
     EVICT = "eviction", Importance.NOTABLE, "evict with {grace_s} s of grace"

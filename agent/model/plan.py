@@ -40,6 +40,21 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class Remark:
+    """What a policy has just found or begun, where no write would show it."""
+
+    subject: Reference
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Yielding:
+    """That a pod's threads are to yield. With each new container they are looked at afresh."""
+
+    container_ids: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
 class Signals:
     """What is to become of a pod's processes. One that is no longer listed as stopped runs on."""
 
@@ -102,11 +117,14 @@ class Plan:
     node: NodeGoal
     # By pod UID, or TIERS_UID for the cgroups above the pods.
     cgroups: Mapping[str, PodPlan] = field(default_factory=dict)
+    # By the UID in the cgroup's name. The threads of a pod that is not listed run as before.
+    yielding: Mapping[str, Yielding] = field(default_factory=dict)
     reclaims: tuple[Reclaim, ...] = ()
     evictions: tuple[EvictionOrder, ...] = ()
     may_evict: bool = False  # Otherwise orders that are still waiting are called off.
     budget: Offer | None = None  # The millicores that throttled BE pods share.
     shaping: Shaping | None = None
+    remarks: tuple[Remark, ...] = ()
     notices: tuple[Notice, ...] = ()
 
 

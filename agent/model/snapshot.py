@@ -16,6 +16,7 @@ Amounts = Mapping[str, int]
 
 # Ticks jitter, and a check that is a few milliseconds early should not wait for the next one.
 _EARLY_S = 0.1
+_LEAST_WAIT_MS_PER_S = 5
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,43 @@ class Memory:
         return self.available_bytes + self.droppable_bytes
 
 
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """What an online pod's threads did for a while. Waits are those that others caused."""
+
+    since: float
+    until: float
+    ran_ms_per_s: float = 0
+    waited_ms_per_s: float = 0
+    longest_ms_per_s: float = 0  # Of any one thread.
+
+    @property
+    def is_noticeable(self) -> bool:
+        """A pod that hardly runs gets a large percentage from a single late wake-up."""
+        return self.waited_ms_per_s >= _LEAST_WAIT_MS_PER_S
+
+    @property
+    def percent(self) -> float:
+        """Of the time in which they wanted a CPU."""
+        wanted = self.ran_ms_per_s + self.waited_ms_per_s
+        return 100 * self.waited_ms_per_s / wanted if wanted else 0
+
+
+@dataclass(frozen=True)
+class Waits:
+    measured_at: float
+    pods: Mapping[str, Wait]  # The latest of each online pod, by UID.
+
+
+@dataclass(frozen=True)
+class Cores:
+    """CPUs as bit masks."""
+
+    usable: int  # By pods.
+    shared: int  # Those that are no pod's own.
+    in_turn: tuple[int, ...]  # The shared cores, in the order in which batch work gives them up.
+
+
 @dataclass(frozen=True)
 class Kernel:
     cgroup_version: Version = 2
@@ -112,6 +150,9 @@ class Snapshot:
     misplaced_pods: frozenset[str] = frozenset()
     # What the ledger has, by the UID in each cgroup's name.
     recorded: Mapping[str, PodEntries] = field(default_factory=dict)
+    yielding: frozenset[str] = frozenset()  # Likewise, the pods whose threads were made to yield.
+    waits: Waits | None = None
+    cores: Cores | None = None  # Read while batch work may have to give some up, or has.
     # The ledger or the shaper still has something to undo.
     has_local_changes: bool = False
 

@@ -34,6 +34,10 @@ class Interest(Struct, frozen=True):
     pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
     processes_below_bytes: float = 0  # And its processes.
     online_requests: Mapping[str, int] = {}  # Of memory, by UID.
+    waits_at: float = math.inf  # Measure how long online pods wait for a CPU, from then on.
+    waiting_pods: tuple[str, ...] = ()  # These first, by UID.
+    is_checking: bool = False  # Batch work is held for a moment, so its use says nothing.
+    cores: bool = False  # Read which cores are shared, and which ones each BE pod may use.
     online_memory: bool = False  # Read those pods' memory, even if none is being taken fast.
 
 
@@ -50,7 +54,7 @@ def interest_of(
     allocatable = node.allocatable.get(MEMORY, 0)
     high_bytes = allocatable * config.evicting.memory_high // 100
     holds_back = not config.mode.pause and any(map(shortage.may_hold_memory, pods))
-    is_throttling = Feature.CPU_THROTTLE in active
+    is_throttling, harm = Feature.CPU_THROTTLE in active, state.back_off.harm
     interest = Interest(
         online_cgroups=not active.isdisjoint(_ISOLATION),
         disk_caps=Feature.DISK_QOS in active and any(disk.caps(config.disk_qos).values()),
@@ -60,6 +64,10 @@ def interest_of(
         sample_at=sample_at,
         samples_each_pod=_is_cause(state, MEMORY) or _has_fixed_batch(pods),
         stall_percent=config.cpu_throttling.stall_percent if holds_back and is_throttling else 0,
+        waits_at=harm.next_reading_at - _HALF_A_TICK_S if Feature.CPU_QOS in active else math.inf,
+        waiting_pods=harm.suspects,
+        is_checking=harm.check is not None,
+        cores=state.back_off.needs_cores,
     )
     if not (holds_back and Feature.MEMORY_QOS in active):
         return interest

@@ -12,12 +12,14 @@ from agent.model.names import MEMORY
 from agent.model.node import NodeView
 from agent.model.snapshot import Kernel, Memory, Snapshot
 from agent.model.workload import Workload
+from agent.observe.cores import CoreReader
 from agent.observe.host import Host
 from agent.observe.interest import Interest
 from agent.observe.memory import MemoryGauge, ProtectedUse
 from agent.observe.pods import PodReader, PodsWanted
 from agent.observe.stuck import StuckAtHigh
 from agent.observe.usage import UsageMeter
+from agent.observe.waits import WaitMeter
 from cgroups import processes
 from cgroups.knobs import COMMON_KNOBS, Knob, Trait, having
 from cgroups.layout import LayoutError, discover
@@ -51,6 +53,7 @@ class Machine:
         self._layout_failure = ""
         self._protected = ProtectedUse()
         self._stuck = StuckAtHigh()
+        self._waits, self._cores, self._own_pod = WaitMeter(host.stat_path), CoreReader(), own_pod
         self._memory: Memory | None = None
         self._probed_at = -math.inf
         self._watcher = watcher
@@ -65,6 +68,7 @@ class Machine:
         recorded: Mapping[str, PodEntries],
         interest: Interest,
         has_local_changes: bool,
+        yielding: frozenset[str] = frozenset(),
     ) -> Reading:
         self._watcher.poll()
         tiers = self._read_tiers(now, expect_pods=any(pod.running_ids for pod in pods))
@@ -82,7 +86,13 @@ class Machine:
             if is_writable != self._kernel.is_writable:
                 self._kernel = replace(self._kernel, is_writable=is_writable)
         wanted = PodsWanted(
-            tree, pods, located, recorded, interest.online_cgroups, interest.disk_caps
+            tree,
+            pods,
+            located,
+            recorded,
+            interest.online_cgroups,
+            interest.disk_caps,
+            interest.cores,
         )
         cgroups = self._pods.read(now, wanted)
         if self._pods.failure:
@@ -104,11 +114,16 @@ class Machine:
                 self._memory = gauge.read(level, located, batch, interest, earlier)
             except (OSError, ValueError) as error:
                 failures[MEMORY] = str(error)
+        self._measure_waits(now, tree, pods, located, interest)
+        needs_cores = interest.cores or _has_cpus(recorded)
         snapshot = Snapshot(
             now,
             node,
             pods,
             usage,
+            waits=self._waits.waits,
+            cores=self._cores.read(now, tree, pods, located) if needs_cores else None,
+            yielding=yielding,
             memory=self._memory,
             working_sets=self._protected.working_sets,
             cgroups=cgroups,
@@ -121,6 +136,24 @@ class Machine:
             has_local_changes=has_local_changes,
         )
         return Reading(snapshot, tree, self._directories, failures, gauge)
+
+    def _measure_waits(
+        self,
+        now: float,
+        tree: Tree,
+        pods: tuple[Workload, ...],
+        located: Mapping[str, str],
+        interest: Interest,
+    ) -> None:
+        if interest.waits_at == math.inf or not self._kernel.shows_processes:
+            self._waits.rest()
+        elif now >= interest.waits_at:
+            online = {
+                pod.uid: located[pod.uid]
+                for pod in pods
+                if not pod.is_batch and pod.uid in located and pod.reference.path != self._own_pod
+            }
+            self._waits.measure(now, tree, online, interest.waiting_pods)
 
     def _read_tiers(self, now: float, expect_pods: bool) -> Tiers | None:
         tiers = None
@@ -172,3 +205,8 @@ def _locate(
     """The directories of all pods that have one, and of the BE pods among them, by UID."""
     located = {p.uid: directories[p.cgroup_uid] for p in pods if p.cgroup_uid in directories}
     return located, {p.uid: located[p.uid] for p in pods if p.is_batch and p.uid in located}
+
+
+@remember_last
+def _has_cpus(recorded: Mapping[str, PodEntries]) -> bool:
+    return any(Knob.CPUS in knobs for entries in recorded.values() for knobs in entries.values())

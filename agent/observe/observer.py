@@ -93,7 +93,8 @@ class Observer:
             pods = with_placeholders(pods, recorded.keys())
         interest = interest_of(node, pods, situation, state)
         has_changes = is_shaping or not self._ledger.is_empty
-        reading = self._machine.read(now, node, pods, recorded, interest, has_changes)
+        yielding = self._ledger.yielding()
+        reading = self._machine.read(now, node, pods, recorded, interest, has_changes, yielding)
         self._memory_watch.start(reading.gauge, reading.snapshot, interest.reserve_bytes)
         return Observation(
             reading.snapshot,

@@ -22,6 +22,7 @@ class PodsWanted(NamedTuple):
     recorded: Mapping[str, PodEntries]
     online_cgroups: bool
     disk_caps: bool
+    cpus: bool
 
 
 class PodReader:
@@ -62,6 +63,8 @@ class PodReader:
         costly = {knob for knobs in entries.values() for knob in knobs} - self.common_knobs
         if pod.is_batch and wanted.disk_caps:
             costly |= DISK_CAPS
+        if pod.is_batch and wanted.cpus:
+            costly.add(Knob.CPUS)
         # kubelet gives BestEffort pods the highest score already.
         if pod.is_batch and pod.qos_class != "BestEffort":
             costly.add(Knob.OOM_SCORE)

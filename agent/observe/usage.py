@@ -63,8 +63,8 @@ class UsageMeter:
         self._counted_at = now
         known_pods, self._known_pods = self._known_pods, all_pods
         had_each_pod, self._has_each_pod = self._has_each_pod, interest.pod_cpu
-        if earlier_at is None:
-            return None
+        if earlier_at is None or interest.is_checking:
+            return self._usage
         if all_pods is not known_pods:
             # A new cgroup counts from zero. Left out, its use would pass for someone else's.
             earlier_ns = {all_pods[u]: 0 for u in all_pods.keys() - known_pods.keys()} | earlier_ns

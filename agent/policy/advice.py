@@ -24,6 +24,10 @@ _NO_PROCESSES = (
     "BE processes keep kubelet's OOM score: the agent cannot see them without the host's PID "
     "namespace"
 )
+_NO_THREADS = (
+    "BE threads do not yield at once, and services' waits are not measured: the agent cannot see "
+    "threads without the host's PID namespace"
+)
 
 
 def notices(snapshot: Snapshot, active: Set[Feature]) -> Iterator[Notice]:
@@ -34,6 +38,8 @@ def notices(snapshot: Snapshot, active: Set[Feature]) -> Iterator[Notice]:
             yield Notice(pod.reference, reason, message)
     if Feature.CPU_BURST in active and not snapshot.kernel.has_burst:
         yield Notice(node, "CPUBurstUnavailable", _NO_BURST)
+    if Feature.CPU_QOS in active and not snapshot.kernel.shows_processes:
+        yield Notice(node, "CPUQoSUnavailable", _NO_THREADS)
     if Feature.MEMORY_QOS_V2 in active and snapshot.kernel.cgroup_version == 1:
         yield Notice(node, "MemoryQoSUnavailable", _NO_PROTECTION)
     if Feature.MEMORY_QOS in active and not snapshot.kernel.shows_processes:

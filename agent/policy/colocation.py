@@ -8,12 +8,15 @@ from msgspec.structs import replace
 from agent.config.sections import Config
 from agent.model.names import MANAGED_LABEL, colocation_on
 from agent.model.node import Stored
-from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan
+from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan, Remark
 from agent.model.snapshot import Snapshot
 from agent.policy import advice, network
 from agent.policy.cgroup import planner, throttle
+from agent.policy.cgroup.inputs import TakenCpus
 from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
+from agent.policy.cpu import back_off
+from agent.policy.cpu.back_off import BackOffState
 from agent.policy.eviction import choice, emergency
 from agent.policy.memory import shortage
 from agent.policy.memory.shortage import ShortageState
@@ -24,6 +27,8 @@ from agent.policy.state import State
 
 _EMERGENCY_ORDER_INTERVAL_S = 0.2
 _UNTHROTTLED, _NO_SHORTAGE, _NOTHING_PLANNED = ThrottleState(), ShortageState(), Planned()
+_NO_BACK_OFF = BackOffState()
+_CHECKING = "batch work is held for a moment, to see whether it makes a service wait"
 
 
 def plan(
@@ -32,6 +37,7 @@ def plan(
     if (handover := floor.advance(state.handover, snapshot)) is not state.handover:
         state = replace(state, handover=handover)
     state = _hold_batch_back(snapshot, config, active, state)
+    state, remarks = _back_off(snapshot, config, active, state)
     state, orders = _relieve_pressure(snapshot, config, options, active, state)
     state, offers = _offer(snapshot, config, options, active, state)
     if config.mode.pause:
@@ -45,10 +51,12 @@ def plan(
         else (None, [])
     )
     planned, throttled = _plan_cgroups(snapshot, config, active, state), state.throttle
-    notices += [*advice.notices(snapshot, active), *_shortage_notices(snapshot, state)]
+    notices += [*advice.notices(snapshot, active), *_holding_notices(snapshot, state)]
     wanted = Plan(
         node=_node_goal(snapshot, config, options, active, state, offers),
         cgroups=planned.plans,
+        yielding=planned.yielding,
+        remarks=tuple(remarks),
         reclaims=() if config.mode.pause else shortage.reclaims(snapshot),
         evictions=tuple(orders),
         may_evict=state.may_evict,
@@ -73,6 +81,14 @@ def _plan_cgroups(
             clamps=state.shortage.clamps,
             clamps_reason=state.shortage.reason,
         )
+    backed, cores = state.back_off, snapshot.cores
+    if backed.harm.check:
+        least = config.cpu_throttling.min_pod_millicores
+        caps = {pod.uid: least for pod in snapshot.roster.live_batch}
+        given = replace_fields(given, caps=caps, caps_reason=_CHECKING)
+    if backed.cpus and cores:
+        taken = TakenCpus(backed.cpus, cores.usable, cores.shared, backed.reason)
+        given = replace_fields(given, taken_cpus=taken)
     return planner.plan(given, state.planned)
 
 
@@ -88,10 +104,22 @@ def _hold_batch_back(
     return replace(state, throttle=throttled, shortage=short, shortage_just_ended=ended)
 
 
-def _shortage_notices(snapshot: Snapshot, state: State) -> Iterator[Notice]:
+def _holding_notices(snapshot: Snapshot, state: State) -> Iterator[Notice]:
     if state.shortage.clamps:
         message = f"BE pods may not grow, because {state.shortage.reason}"
         yield Notice(snapshot.node.reference, "MemoryShort", message)
+    if state.back_off.cpus:
+        message = f"Cores are taken from BE pods, because {state.back_off.reason}"
+        yield Notice(snapshot.node.reference, "BatchBackedOff", message)
+
+
+def _back_off(
+    snapshot: Snapshot, config: Config, active: Set[Feature], state: State
+) -> tuple[State, list[Remark]]:
+    if Feature.CPU_QOS in active and snapshot.waits:
+        after, remarks = back_off.advance(state.back_off, snapshot, config)
+        return replace(state, back_off=after), remarks
+    return state if state.back_off is _NO_BACK_OFF else replace(state, back_off=_NO_BACK_OFF), []
 
 
 def _relieve_pressure(

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
+from agent.policy.cpu.back_off import BackOffState
 from agent.policy.eviction.pressure import PressureState
 from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer.floor import Handover
@@ -17,6 +18,7 @@ class State(Struct, frozen=True):
     pressure: PressureState | None = None  # None while eviction is off.
     throttle: ThrottleState = field(default_factory=ThrottleState)
     shortage: ShortageState = field(default_factory=ShortageState)
+    back_off: BackOffState = field(default_factory=BackOffState)
     planned: Planned = field(default_factory=Planned)
     handover: Handover = field(default_factory=Handover)
     limited_uids: frozenset[str] = frozenset()  # Of LC and HLS pods that keep their batch limits.

@@ -8,7 +8,7 @@ from agent.model.entry import PodEntries
 from agent.model.memo import remember_last
 from agent.model.names import CLEANUP_ANNOTATION, MANAGED_LABEL, colocation_on
 from agent.model.node import Stored
-from agent.model.plan import NodeGoal, Notice, Plan, PodPlan, Setting
+from agent.model.plan import NodeGoal, Notice, Plan, PodPlan, Setting, Yielding
 from agent.model.snapshot import Snapshot
 from agent.policy.cgroup import limits, planner, readback
 from agent.policy.cgroup.inputs import NodeInput, PodInput
@@ -60,14 +60,17 @@ def all_but_batch_limits(snapshot: Snapshot, reason: str) -> Plan:
         offers={name: oversubscription.withdrawal(snapshot, name) for name in names},
     )
     given = planner.input_of(snapshot, Config(), frozenset({Feature.RESOURCES}))
-    return Plan(goal, _held_down(given, snapshot.recorded, is_opted_in))
+    batch = (pod.cgroup_uid for pod in snapshot.pods if pod.is_batch and is_opted_in)
+    yielding = dict.fromkeys(snapshot.yielding.intersection(batch), Yielding())
+    return Plan(goal, _held_down(given, snapshot.recorded, is_opted_in), yielding)
 
 
 def throttles_and_clamps(snapshot: Snapshot, config: Config, active: frozenset[Feature]) -> Plan:
-    """For an agent that exits: these two need a running one, and all else stays."""
+    """For an agent that exits: these and taken cores need a running one, and all else stays."""
     node = snapshot.node
     goal = NodeGoal(node, MANAGED_LABEL in node.labels, node.stored, node.tainted, "", {})
-    return Plan(goal, planner.plan(planner.input_of(snapshot, config, active)).plans)
+    planned = planner.plan(planner.input_of(snapshot, config, active))
+    return Plan(goal, planned.plans, planned.yielding)
 
 
 @remember_last

@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agent.config.sections import RESOURCES
 from agent.model.names import SKIPPED
+from agent.policy.cpu.harm import Cause
 from agent.policy.eviction.pressure import watermarks
 from agent.policy.offer import oversubscription
 from agent.policy.situation import Mode
@@ -36,6 +37,7 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
         },
     )
     yield from _ratios(insight)
+    yield from _waits(insight)
     yield from _network(insight)
     for name, meaning, value in (
         (
@@ -113,6 +115,26 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
                 for r in RESOURCES
             },
         )
+
+
+def _waits(insight: Insight) -> Iterator[GaugeMetricFamily]:
+    waits, backed = insight.snapshot.waits, insight.state.back_off
+    noticeable = [w.percent for w in waits.pods.values() if w.is_noticeable] if waits else []
+    yield _gauge(
+        "pumice_online_cpu_wait_ratio",
+        "The largest share of an online pod's runnable time that it waited for others",
+        (),
+        {(): max(noticeable, default=0) / 100 if waits else None},
+    )
+    causes = list(backed.harm.causes.values())
+    yield _gauge(
+        "pumice_online_pods_waiting",
+        "Online pods whose wait for a CPU is over the bound, by its cause; NaN while unknown",
+        ("cause",),
+        {(cause.value,): causes.count(cause) if waits else None for cause in Cause},
+    )
+    meaning = "CPUs that BE pods may not use, because they made a service wait"
+    yield _gauge("pumice_batch_cpus_taken", meaning, (), {(): backed.cpus.bit_count()})
 
 
 def _network(insight: Insight) -> Iterator[GaugeMetricFamily]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,21 @@ FILE_NAME = "ledger.json"
 _PROCESSES_FILE_NAME = "processes.json"
 _VERSION = 1
 _KNOBS = frozenset(Knob)
+# The first release sets a ledger aside if `pods` has any other knob, so those are in `later_pods`.
+_FIRST_KNOBS = frozenset(takewhile(lambda knob: knob is not Knob.CPUS, Knob))
 
 
 class _Content(statefile.Versioned):
     boot_id: str
     # By the cgroup's UID, its group and the knob. A later release may have knobs of its own.
     pods: dict[str, dict[str, dict[str, Any]]] = msgspec.field(default_factory=dict)
+    later_pods: dict[str, dict[str, dict[str, Any]]] = msgspec.field(default_factory=dict)
     network: set[str] = msgspec.field(default_factory=set)
 
     def __post_init__(self) -> None:
+        for uid, entries in self.later_pods.items():
+            for group, knobs in entries.items():
+                self.pods.setdefault(uid, {}).setdefault(group, {}).update(knobs)
         for knobs in (knobs for entries in self.pods.values() for knobs in entries.values()):
             for name in _KNOBS.intersection(knobs):
                 knobs[name] = msgspec.convert(knobs[name], Entry)
@@ -35,6 +42,7 @@ class _Content(statefile.Versioned):
 class _Processes(statefile.Versioned):
     boot_id: str
     stopped: dict[str, frozenset[ProcessId]]  # By pod UID.
+    yielding: frozenset[str] = frozenset()  # The UIDs in the names of the pods' cgroups.
 
 
 def _as_saved(entries: PodEntries) -> PodEntries:
@@ -63,6 +71,7 @@ class Ledger:
         self._pods: dict[str, PodEntries] = {}
         self._network: set[str] = set()
         self._stopped: dict[str, frozenset[ProcessId]] = {}
+        self._yielding: frozenset[str] = frozenset()
         # What only a later release can read stays in the file, for when that one is back.
         self._unknown_knobs: dict[tuple[str, str, str], Any] = {}
         self._unknown_fields: dict[str, Any] = {}
@@ -71,7 +80,7 @@ class Ledger:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._pods or self._network or self._stopped)
+        return not (self._pods or self._network or self._stopped or self._yielding)
 
     def pods(self) -> Mapping[str, PodEntries]:
         """Never changed in place, so it is the same object for as long as it is true."""
@@ -104,10 +113,20 @@ class Ledger:
     def set_stopped(self, uid: str, processes: frozenset[ProcessId]) -> None:
         """On OSError nothing has changed."""
         stopped = {key: each for key, each in (self._stopped | {uid: processes}).items() if each}
-        if self._path and stopped != self._stopped:
-            content = _Processes(_VERSION, self._boot_id, stopped)
-            statefile.save(self._path.with_name(_PROCESSES_FILE_NAME), content, durable=False)
-        self._stopped = stopped
+        with self._lock:
+            if stopped != self._stopped:
+                self._save_processes(stopped)
+            self._stopped = stopped
+
+    def yielding(self) -> frozenset[str]:
+        return self._yielding
+
+    def set_yielding(self, uids: frozenset[str]) -> None:
+        """On OSError the change is kept, and saved with the next."""
+        with self._lock:
+            if uids != self._yielding:
+                self._yielding = uids
+                self._save_processes(self._stopped)
 
     def network_items(self) -> frozenset[str]:
         with self._lock:
@@ -135,12 +154,13 @@ class Ledger:
     def _load(self, path: Path) -> None:
         processes = statefile.load(path.with_name(_PROCESSES_FILE_NAME), _Processes, _VERSION)
         if processes and processes.boot_id == self._boot_id:
-            self._stopped = processes.stopped
+            self._stopped, self._yielding = processes.stopped, processes.yielding
         content = statefile.load(path, _Content, _VERSION)
         if content is None or content.boot_id != self._boot_id:
             return
         self._network = content.network
         self._unknown_fields = msgspec.json.decode(path.read_bytes())
+        self._unknown_fields.pop("later_pods", None)
         for uid, entries in content.pods.items():
             for group, knobs in entries.items():
                 for name, entry in knobs.items():
@@ -149,12 +169,23 @@ class Ledger:
                     else:
                         self._unknown_knobs[uid, group, name] = entry
 
+    def _save_processes(self, stopped: dict[str, frozenset[ProcessId]]) -> None:
+        if self._path:
+            content = _Processes(_VERSION, self._boot_id, stopped, self._yielding)
+            statefile.save(self._path.with_name(_PROCESSES_FILE_NAME), content, durable=False)
+
     def _save(self) -> None:
         if self._unsaved and self._path:
-            pods: dict[str, Any] = {uid: _as_saved(each) for uid, each in self._pods.items()}
-            for (uid, group, name), entry in self._unknown_knobs.items():
+            ours = {
+                (uid, group, knob.value): entry
+                for uid, entries in self._pods.items()
+                for group, knobs in _as_saved(entries).items()
+                for knob, entry in knobs.items()
+            }
+            known: dict[str, Any] = {"boot_id": self._boot_id, "pods": {}, "network": self._network}
+            for (uid, group, name), entry in (self._unknown_knobs | ours).items():
+                pods = known.setdefault("pods" if name in _FIRST_KNOBS else "later_pods", {})
                 pods.setdefault(uid, {}).setdefault(group, {})[name] = entry
-            known = {"boot_id": self._boot_id, "pods": pods, "network": self._network}
             content = self._unknown_fields | known | {"version": _VERSION}
             # The page cache outlives this process, and a reboot voids the ledger anyway.
             statefile.save(self._path, content, durable=False)

@@ -11,7 +11,7 @@ from lab.layout import NODE_ADDRESS, REMOTE_NAMESPACE, run_dir, tools_dir
 from lab.tools import debian
 from lab.tools.catalog import ToolSet
 from lab.vm import channel, disk
-from lab.vm.layout import ADDRESS, CPUS, GATEWAY, LINK_MBPS, MEMORY_MIB, POD_SUBNET
+from lab.vm.layout import ADDRESS, ALL_CPUS, CPUS, GATEWAY, LINK_MBPS, MEMORY_MIB, POD_SUBNET
 from lab.waiting import wait_until
 
 _PROGRAM = "qemu-system-x86_64"
@@ -19,7 +19,8 @@ _TAP = "vm0"
 _BOOT_TIMEOUT_S = 240
 # NVMe and ext4 are built into this kernel, so it needs no initrd.
 _KERNEL_ARGUMENTS = (
-    "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off"
+    "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off "
+    f"maxcpus={CPUS}"
 )
 
 TOOLS = ToolSet(
@@ -42,7 +43,7 @@ def boot(second_disk: Path | None = None) -> None:
     daemons.start(
         _PROGRAM,
         *_processor(),
-        *("-smp", str(CPUS), "-m", str(MEMORY_MIB)),
+        *("-smp", f"{ALL_CPUS},sockets=1,threads=2", "-m", str(MEMORY_MIB)),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *(word for folder in firmware if folder.is_dir() for word in ("-L", str(folder))),
         *("-kernel", disk.folder() / "kernel", "-append", _KERNEL_ARGUMENTS),

@@ -1,7 +1,8 @@
 """containerd and kubelet in the guest, as systemd units with the systemd cgroup driver."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lab.api import Json
@@ -11,7 +12,7 @@ from lab.cluster import Cluster
 from lab.layout import IMAGE, KUBELET_ROOT
 from lab.node import Node
 from lab.vm import channel
-from lab.vm.layout import ADDRESS, CPUS, NODE_NAME, POD_SUBNET
+from lab.vm.layout import ADDRESS, ALL_CPUS, CPUS, NODE_NAME, POD_SUBNET
 from lab.waiting import wait_until
 
 _TIMEOUT_S = 300
@@ -82,6 +83,21 @@ def join(cluster: Cluster) -> None:
         f"node {NODE_NAME} to be Ready",
         journal,
     )
+
+
+@contextlib.contextmanager
+def all_cpus_online() -> Iterator[None]:
+    """kubelet sees them after a restart."""
+
+    def switch(state: str) -> None:
+        for number in range(CPUS, ALL_CPUS):
+            channel.write(f"/sys/devices/system/cpu/cpu{number}/online", state)
+
+    switch("1")
+    try:
+        yield
+    finally:
+        switch("0")
 
 
 def journal() -> str:

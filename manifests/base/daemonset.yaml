@@ -101,7 +101,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, BPF, DAC_OVERRIDE, KILL]
+              add: [NET_ADMIN, BPF, DAC_OVERRIDE, KILL, SYS_NICE]
           volumeMounts:
             - {name: cgroup, mountPath: /host/sys/fs/cgroup}
             - {name: state, mountPath: /var/lib/pumice}

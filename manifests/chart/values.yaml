@@ -42,6 +42,8 @@ capabilities: [NET_ADMIN, BPF]
 # Makes BE processes the OOM killer's first choice, and lets a memory clamp stop them instead of
 # having them OOM-killed. It takes the host's PIDs, DAC_OVERRIDE and KILL.
 oomPriority: true
+# Makes BE threads yield to services at once. It takes SYS_NICE, and the PIDs that the above gives.
+threadPriority: true
 # The agent's SELinux label. Where SELinux confines containers, it needs {type: spc_t} or the like.
 seLinuxOptions: {}
 

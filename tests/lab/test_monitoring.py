@@ -157,6 +157,10 @@ def labelled(label, value):
     return f'kube_node_labels{{node="n", label_{label}="{value}"}}'
 
 
+def waiting(cause):
+    return f'pumice_online_pods_waiting{{node="n", cause="{cause}"}}'
+
+
 def scheduled(which):
     return f'kube_daemonset_status_{which}_number_scheduled{{daemonset="pumice", namespace="v"}}'
 
@@ -189,6 +193,7 @@ FIRING = {
     "PumiceEvictionsRefused": [{writes("eviction", "failed"): RISING}],
     "PumiceReadingsFailing": [{READS: RISING}],
     "PumiceEvictionRateHigh": [{writes("eviction", "done"): "0+0.2x150"}],
+    "PumiceBatchHurtsService": [{waiting(cause): "0x130 2x20"} for cause in ("batch", "unchecked")],
     "PumiceLeftPaused": [{PAUSED: ONE}],
     "PumiceEvictionOff": [
         {PAUSED.replace("paused", mode): "0x135 1x15"}
@@ -204,6 +209,7 @@ QUIET = [
     {scheduled("desired"): "3x150", scheduled("current"): "3x145 2x5"},
     {UP: "1x145 0x5", WATCH: "1x145 0x5", VALID: "1x147 0x3", 'up{job="other", node="n"}': ZERO},
     {writes("node", "failed"): ONE_BURST, writes("eviction", "failed"): ONE_BURST},
+    {waiting("batch"): "0x135 1x2 0x5 1 0x6", waiting("other"): ONE},
     {READS: ONE_BURST, writes("cgroup", "done"): RISING},
     {writes("eviction", "done"): "0+0.15x150", writes("eviction", "dry_run"): RISING},
     {PAUSED: "0x40 1x110", 'pumice_mode{node="n", mode="dry-run"}': ONE},

@@ -65,6 +65,8 @@ class HostNode:
         listeners = write_to_log, self.metrics.count, self.decisions.append
         with patch("agent.apply.network.Shaper", lambda *_: _NO_SHAPER):
             self.agent = Tick(self._settings, self.ledger, lambda _: self, listeners)
+        for appliers in (self.agent.live, self.agent._rehearsal):
+            appliers.threads._wake = appliers.threads.round  # In step with the tick.
 
     def submit(self, goal, orders, may_evict):
         """Stands in for the API writer. In a dry run, the goal that counts comes last."""

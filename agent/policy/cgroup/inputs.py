@@ -27,6 +27,16 @@ class Platform:
 
 
 @dataclass(frozen=True, slots=True)
+class TakenCpus:
+    """The CPUs that batch work may not use, beside those of `Cores`. All are bit masks."""
+
+    cpus: int
+    usable: int
+    shared: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class NodeInput:
     """For the tiers above the pods. The mappings are by pod UID."""
 
@@ -40,6 +50,7 @@ class NodeInput:
     caps_reason: str = ""
     clamps: Mapping[str, Clamp] = field(default_factory=dict)
     clamps_reason: str = ""
+    taken_cpus: TakenCpus | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,3 +63,4 @@ class PodInput:
     has_batch_in_its_tier: bool = False  # Known only for the BestEffort tier.
     cap: tuple[int, str] | None = None  # The throttle's millicores, and why.
     clamp: tuple[Clamp, str] | None = None
+    taken_cpus: TakenCpus | None = None

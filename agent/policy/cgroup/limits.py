@@ -14,7 +14,16 @@ from cgroups.model import Group, PodGroups, Version
 def settings(given: PodInput, _: PodSettings) -> PodSettings:
     if given.pod.limits is None or Feature.RESOURCES not in given.platform.active:
         return {}
-    return of(given.pod.limits, given.cgroups, given.platform.kernel.cgroup_version)
+    wanted = of(given.pod.limits, given.cgroups, given.platform.kernel.cgroup_version)
+    if are_shares(given):
+        return {key: each for key, each in wanted.items() if key[1] is not Knob.QUOTA}
+    return wanted
+
+
+def are_shares(given: PodInput) -> bool:
+    """Whether the pod gets no quota. Without CPU priority, that is all that holds it back."""
+    is_wanted = given.platform.config.cpu_qos.limits_as_shares
+    return is_wanted and given.pod.is_batch and Feature.CPU_QOS in given.platform.active
 
 
 def of(declared: Declared, pod: PodGroups, version: Version) -> PodSettings:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from agent.config.sections import Config
-from agent.model.plan import Notice, PodPlan, PodSettings
+from agent.model.plan import Notice, PodPlan, PodSettings, Yielding
 from agent.model.snapshot import Snapshot
 from agent.policy.cgroup import (
     burst,
     clamped,
+    cores,
     disk,
     limits,
     priority,
@@ -25,6 +26,7 @@ _POD_POLICIES: tuple[Callable[[PodInput, PodSettings], PodSettings], ...] = (
     protection.settings,
     limits.settings,
     priority.settings,
+    cores.settings,
     disk.settings,
     throttle.settings,
     clamped.settings,
@@ -41,6 +43,7 @@ class Planned:
     inputs: Mapping[str, PodInput] = field(default_factory=dict)
     plans: Mapping[str, PodPlan] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
+    yielding: Mapping[str, Yielding] = field(default_factory=dict)
 
 
 def input_of(snapshot: Snapshot, config: Config, active: frozenset[Feature]) -> NodeInput:
@@ -69,7 +72,7 @@ def plan(node: NodeInput, earlier: Planned | None = None) -> Planned:
         wanted = (policy(node, tiers) for policy in _TIER_POLICIES)
         plans[TIERS_UID] = PodPlan({key: s for each in wanted for key, s in each.items()})
     notices = dict.fromkeys(notice for each in plans.values() for notice in each.notices)
-    return Planned(node, inputs, plans, tuple(notices))
+    return Planned(node, inputs, plans, tuple(notices), priority.yielding(node))
 
 
 def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
@@ -91,6 +94,7 @@ def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
                 has_batch and pod.qos_class == "BestEffort",
                 (cap, node.caps_reason) if cap else None,
                 (clamp, node.clamps_reason) if clamp else None,
+                node.taken_cpus if pod.is_batch else None,
             )
     return inputs
 

@@ -2,15 +2,18 @@
 
 from agent.config.sections import CpuQos
 from agent.model.names import Level
-from agent.model.plan import PodSettings, Setting
+from agent.model.plan import PodSettings, Setting, Yielding
 from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
+from agent.policy.cgroup import limits, readback
 from agent.policy.cgroup.inputs import NodeInput, PodInput
 from agent.policy.options import Feature
 from cgroups.knobs import Knob
 from cgroups.model import IDLE, Tiers, kubelet_weight
 
 _ONLINE_BEST_EFFORT_MILLICORES = 10_000
+# Shares are scaled down, to stay far under that.
+_SHARE_DIVISOR, _MOST_SHARE_MILLICORES = 20, 500
 _OPENEULER_LEVELS = {Level.LC: 2, Level.HLS: 2, Level.LS: 1, Level.BE: -1}
 _YIELDS = "BE pods yield to all others"
 
@@ -32,6 +35,9 @@ def settings(given: PodInput, _: PodSettings) -> PodSettings:
         may_idle = idle and bool(cgroups.container_ids) and not pod.resizing
         weight = IDLE if may_idle else kubelet_weight(0, version)
         wanted["", Knob.WEIGHT] = Setting(weight, _YIELDS, native)
+        if not idle and (millicores := _share_millicores(given)):
+            reason = "its batch-cpu limit counts as its share among BE pods"
+            wanted["", Knob.WEIGHT] = Setting(kubelet_weight(millicores, version), reason, native)
     elif given.has_batch_in_its_tier:
         # It has the lowest weight already, so the BE pods beside it can't be put beneath it.
         weight = kubelet_weight(_ONLINE_BEST_EFFORT_MILLICORES, version)
@@ -57,6 +63,19 @@ def tier_settings(node: NodeInput, tiers: Tiers) -> PodSettings:
     return {(tiers.burstable, Knob.WEIGHT): Setting(weight, reason, native, is_volatile=True)}
 
 
+def yielding(node: NodeInput) -> dict[str, Yielding]:
+    """The pods whose threads yield, by the UID in each one's cgroup."""
+    platform = node.platform
+    if not (Feature.CPU_QOS in platform.active and platform.config.cpu_qos.yield_threads):
+        return {}
+    return {
+        pod.cgroup_uid: Yielding(groups.container_ids if groups else frozenset())
+        for pod in node.pods
+        # Anyone can write the annotation that names a static pod's cgroup; the reading checks it.
+        if pod.is_batch and ((groups := node.cgroups.get(pod.uid)) or pod.cgroup_uid == pod.uid)
+    }
+
+
 def why_no_exclusive_cores(pod: Workload, snapshot: Snapshot) -> str | None:
     if pod.level is not Level.LC or snapshot.usage is None:
         return None
@@ -78,3 +97,13 @@ def _weighted_millicores(pod: Workload, config: CpuQos) -> int:
         return 0
     percent = config.high_priority_weight_percent if pod.level.is_high else 100
     return pod.cpu_request_millicores * percent // 100
+
+
+def _share_millicores(given: PodInput) -> int:
+    """Only in the BestEffort tier, whose own weight keeps all of its pods beneath the services."""
+    declared = given.pod.limits
+    if not (declared and limits.are_shares(given) and given.pod.qos_class == "BestEffort"):
+        return 0
+    if readback.reads_weights(given.platform):
+        return 0
+    return min((declared.pod.batch.cpu_limit or 0) // _SHARE_DIVISOR, _MOST_SHARE_MILLICORES)

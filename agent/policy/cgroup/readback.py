@@ -8,7 +8,7 @@ to nonsense. The weights of containers and tiers are not read back.
 from dataclasses import replace
 
 from agent.model.plan import Notice, PodPlan
-from agent.policy.cgroup.inputs import PodInput
+from agent.policy.cgroup.inputs import Platform, PodInput
 from cgroups.knobs import Knob
 from cgroups.model import IDLE, kubelet_weight
 
@@ -34,10 +34,14 @@ _OWN_REQUEST = (
 )
 
 
+def reads_weights(platform: Platform) -> bool:
+    return (platform.kubelet_release or ()) >= _FIRST_RELEASE
+
+
 def made_safe(plan: PodPlan, given: PodInput) -> PodPlan:
     """The plan without a weight that would be misread, and with a notice of what that loses."""
     weight, pod, platform = plan.settings.get(_OWN_WEIGHT), given.pod, given.platform
-    if weight is None or (platform.kubelet_release or ()) < _FIRST_RELEASE:
+    if weight is None or not reads_weights(platform):
         return plan
     if weight.value == IDLE:
         lowest = {

@@ -10,7 +10,7 @@ from agent.model.names import CPU
 from agent.model.plan import PodSettings, Setting
 from agent.model.snapshot import Snapshot, Usage
 from agent.model.workload import Workload
-from agent.policy.cgroup import shares, stalls
+from agent.policy.cgroup import limits, shares, stalls
 from agent.policy.cgroup.inputs import PodInput
 from agent.policy.cgroup.shares import Claim
 from agent.policy.cgroup.stalls import StallState
@@ -83,7 +83,8 @@ def settings(given: PodInput, _: PodSettings) -> PodSettings:
     wanted: PodSettings = {}
 
     def hold(group: Group, sizes: Sizes, millicores: int) -> None:
-        if millicores < (sizes.cpu_limit or math.inf):
+        own = sizes.native.cpu_limit if limits.are_shares(given) else sizes.cpu_limit
+        if millicores < (own or math.inf):
             native_us = quota_us(sizes.native.cpu_limit, group.period_us)
             quota = Setting(
                 quota_us(millicores, group.period_us), reason, native_us, is_volatile=True

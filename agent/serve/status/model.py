@@ -57,6 +57,21 @@ class Throttle(Struct, frozen=True):
     reason: str
 
 
+class Waiting(Struct, frozen=True):
+    pod: str
+    percent: float
+    cause: str
+    percent_without_batch: float | None  # At the last check.
+
+
+class Waits(Struct, frozen=True):
+    max_percent: int
+    over: tuple[Waiting, ...]  # The longest wait first.
+    checking: bool
+    taken_cpus: str  # In the kernel's list form.
+    taken_because: str | None
+
+
 class Reserve(Struct, frozen=True):
     reserve_bytes: int
     available_bytes: int | None
@@ -85,6 +100,7 @@ class Pod(Struct, frozen=True):
     frozen: bool
     shaped: bool
     not_shaped_because: str | None
+    cpu_wait_percent: float | None = None
 
 
 class Victim(Struct, frozen=True):
@@ -129,3 +145,4 @@ class Report(Struct, frozen=True):
     next_evictions: dict[str, tuple[Victim, ...]]
     warnings: tuple[Notice, ...]
     decisions: tuple[Decision, ...]  # Oldest first.
+    waits: Waits | None = None

@@ -14,6 +14,7 @@ from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 from agent.serve.status import model, taint
 from agent.serve.status.readings import Reading
+from cgroups import cpus
 from kube import logs
 from netqos.model import Status
 
@@ -64,6 +65,28 @@ def build(
         },
         warnings=tuple(model.Notice(str(n.subject), n.reason, n.message) for n in insight.notices),
         decisions=decisions,
+        waits=_waits(insight, config),
+    )
+
+
+def _waits(insight: Insight, config: Config) -> model.Waits | None:
+    waits, backed = insight.snapshot.waits, insight.state.back_off
+    if waits is None:
+        return None
+    names, over = {pod.uid: pod.reference.path for pod in insight.snapshot.pods}, []
+    for uid, cause in backed.harm.causes.items():
+        wait, verdict = waits.pods.get(uid), backed.harm.verdicts.get(uid)
+        if uid in names and wait:
+            # The reading of a check is the one without batch work.
+            percent = verdict.percent if verdict and verdict.at == wait.until else wait.percent
+            without = round(verdict.held_percent, 1) if verdict else None
+            over.append(model.Waiting(names[uid], round(percent, 1), cause.value, without))
+    return model.Waits(
+        max_percent=config.cpu_qos.max_wait_percent,
+        over=tuple(over),
+        checking=backed.harm.check is not None,
+        taken_cpus=cpus.listed(backed.cpus),
+        taken_because=backed.reason if backed.cpus else None,
     )
 
 
@@ -158,7 +181,9 @@ def _pod(
     insight: Insight, pod: Workload, reading: Reading, network: Status, active: Set[Feature]
 ) -> model.Pod:
     clamp, shaped = insight.state.shortage.clamps.get(pod.uid), pod.uid in network.shaped
+    wait = insight.snapshot.waits.pods.get(pod.uid) if insight.snapshot.waits else None
     return model.Pod(
+        cpu_wait_percent=round(wait.percent, 1) if wait else None,
         namespace=pod.reference.namespace,
         name=pod.reference.name,
         level=pod.level.value,

@@ -30,6 +30,7 @@ def check(facts: Facts, config: Config) -> Iterator[Finding]:
     yield from _tree(facts, cgroups)
     yield from _placement(facts, cgroups)
     yield from _cpu(cgroups, config)
+    yield from _threads(facts, cgroups, config)
     yield from _memory(cgroups)
     yield from _processes(facts, cgroups)
     yield _disk(cgroups, config)
@@ -117,6 +118,36 @@ def _cpu(cgroups: CgroupFacts, config: Config) -> Iterator[Finding]:
             "cpuThrottlingConfig.onlineStallPercent: 0"
         )
         yield Finding("psi", Verdict.PARTLY, detail, fix, (Feature.CPU_THROTTLE,))
+
+
+def _threads(facts: Facts, cgroups: CgroupFacts, config: Config) -> Iterator[Finding]:
+    qos, wants_yield = (Feature.CPU_QOS,), config.cpu_qos.yield_threads
+    if not cgroups.shows_processes:
+        detail = (
+            "Without the host's PID namespace, BE threads do not yield at once, and services' "
+            "waits are not measured"
+        )
+        yield Finding("threads", Verdict.PARTLY, detail, "Set the chart's oomPriority: true", qos)
+        return
+    if wants_yield and Capability.SYS_NICE not in facts.capabilities:
+        detail = "Without CAP_SYS_NICE, BE threads do not yield at once"
+        fix = "Set the chart's threadPriority: true, which gives SYS_NICE"
+        yield Finding("threads", Verdict.PARTLY, detail, fix, qos)
+    elif wants_yield and not cgroups.has_slices:
+        detail = (
+            "This kernel takes no slice, so BE threads get SCHED_BATCH alone, and a service "
+            "can wait for one to end its turn"
+        )
+        yield Finding("threads", Verdict.PARTLY, detail, "Use Linux 6.12 or later", qos)
+    elif wants_yield:
+        detail = "BE threads get SCHED_BATCH and a long slice"
+        yield Finding("threads", Verdict.WORKS, detail, features=qos)
+    if not cgroups.has_thread_times:
+        detail = "This kernel does not count how long threads wait, so no harm can be seen"
+        yield Finding("waits", Verdict.PARTLY, detail, "Use a kernel with CONFIG_SCHED_INFO", qos)
+    elif config.cpu_qos.back_off and not cgroups.has_cpusets:
+        detail = "Cgroups have no cpuset, so no core can be taken from batch work"
+        yield Finding("waits", Verdict.PARTLY, detail, "Enable the cpuset controller", qos)
 
 
 def _memory(cgroups: CgroupFacts) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ class Capability(IntEnum):
     KILL = 5
     NET_ADMIN = 12
     SYS_ADMIN = 21
+    SYS_NICE = 23
     BPF = 39
 
 
@@ -59,6 +60,9 @@ class CgroupFacts:
     read_only: tuple[str, ...] = ()
     has_idle: bool = True
     has_stall_times: bool = True
+    has_slices: bool = True
+    has_thread_times: bool = True
+    has_cpusets: bool = True
     can_reclaim: bool = True
     honours_disk_weight: bool = True
     shows_processes: bool = True

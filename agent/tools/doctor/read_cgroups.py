@@ -12,7 +12,7 @@ from agent.model.workload import Workload
 from agent.observe.interest import Interest
 from agent.observe.usage import UsageMeter
 from agent.tools.doctor.facts import CgroupFacts
-from cgroups import processes
+from cgroups import processes, threads
 from cgroups.disks import SYS_BLOCK
 from cgroups.files import SETTING_FILES
 from cgroups.knobs import Knob
@@ -47,6 +47,9 @@ def _read(settings: Settings, tree: Tree, pods: tuple[Workload, ...] | None) -> 
         read_only=_read_only(tree, knobs),
         has_idle=files.has_idle(layout.kubepods),
         has_stall_times=_has_stall_times(tree),
+        has_slices=threads.has_slices(),
+        has_thread_times=any(threads.times(os.getpid()) or ()),
+        has_cpusets=Knob.CPUS in knobs,
         can_reclaim=files.can_reclaim(layout.kubepods),
         honours_disk_weight=_honours_disk_weight(layout, knobs),
         shows_processes=_shows_processes(paths.values()),

@@ -3,9 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from agent.model.names import CPU, MEMORY
-from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Taint, Victim
+from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Taint, Victim, Waits
 
 _MIB, _GIB = 2**20, 2**30
+_CAUSES = {
+    "batch": "batch work is the cause",
+    "other": "batch work is not the cause",
+    "unchecked": "batch work may be the cause",
+}
 
 
 def amount(resource: str, value: int | None) -> str:
@@ -78,6 +83,18 @@ def taint(state: Taint, is_dry: bool) -> Iterator[str]:
         yield f"{'or' if index else first} when {way}"
 
 
+def waits(state: Waits, most: int | None) -> Iterator[str]:
+    if not state.over:
+        yield f"no service waits for a CPU over {state.max_percent}% of the time"
+    for each in state.over[:most]:
+        cause = "checking why" if state.checking else _CAUSES.get(each.cause, each.cause)
+        yield f"{each.pod} waits {each.percent:.0f}%: {cause}"
+    if hidden := len(state.over) - len(state.over[:most]):
+        yield f"and {hidden} more (--all)"
+    if state.taken_cpus:
+        yield f"BE pods are kept off CPU {state.taken_cpus}"
+
+
 def reserve(memory: Reserve) -> str:
     if not memory.reserve_bytes:
         return "none"
@@ -111,6 +128,7 @@ def pod_state(pod: Pod, is_dry: bool) -> str:
         f"{would}clamp {amount(MEMORY, pod.memory_clamp_bytes)}": pod.memory_clamp_bytes,
         f"{would}cap {amount(CPU, pod.cpu_cap_millicores)}": pod.cpu_cap_millicores,
         "throttled": pod.throttled,
+        f"waits {pod.cpu_wait_percent or 0:.0f}%": (pod.cpu_wait_percent or 0) >= 1,
         "shaped": pod.shaped,
         "unshaped": pod.not_shaped_because and not is_dry,
     }

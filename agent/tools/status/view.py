@@ -82,6 +82,10 @@ def _summary(report: Report, most_warnings: int | None, wraps: bool) -> Table:
         use = report.use[resource]
         is_high = (use.judged_percent or 0) >= use.high_percent
         section(label, _use(resource, use), "red" if is_high else "")
+    if waits := report.waits:
+        is_hurt = any(each.cause == "batch" for each in waits.over)
+        style = "red" if is_hurt else "yellow" if waits.over else ""
+        section("Waits", phrases.waits(waits, most_warnings), style)
     offers = (line for r, offer in report.offers.items() for line in phrases.offer(r, offer))
     section("Offer", [*offers, *phrases.learning(report.offers.values())])
     taint = report.taint

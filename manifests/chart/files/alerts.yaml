@@ -100,6 +100,18 @@ groups:
           summary: '{{ $labels.node }} evicted {{ $value | printf "%.0f" }} batch pods in an hour'
           description: The node offers more than it can keep free, and batch work is being lost.
 
+      - alert: PumiceBatchHurtsService
+        # Taking cores ends most of it within a minute, so this is what that could not cure.
+        expr: |
+          avg_over_time(
+            (sum by (node) (pumice_online_pods_waiting{cause=~"batch|unchecked"}) > bool 0)[10m:1m]
+          ) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A service on {{ $labels.node }} keeps waiting for a CPU beside batch work
+          description: "`pumice status` names the pod, and says whether a check has shown that batch work is the cause."
+
       - alert: PumiceLeftPaused
         expr: max by (node) (pumice_mode{mode="paused"}) == 1
         for: 2h

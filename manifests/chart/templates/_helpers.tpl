@@ -29,7 +29,9 @@ tolerations:
 {{- end }}
 
 {{- define "pumice.agentCapabilities" -}}
-[{{ concat .Values.capabilities (ternary (list "DAC_OVERRIDE" "KILL") list .Values.oomPriority) | join ", " }}]
+{{- $forProcesses := ternary (list "DAC_OVERRIDE" "KILL") list .Values.oomPriority }}
+{{- $forThreads := ternary (list "SYS_NICE") list (and .Values.oomPriority (ne (toString .Values.threadPriority) "false")) -}}
+[{{ concat .Values.capabilities $forProcesses $forThreads | uniq | join ", " }}]
 {{- end }}
 
 {{/* Whether a configuration's text turns CPU throttling on for any node. */}}

@@ -1,0 +1,168 @@
+"""Makes the threads of BE pods yield, and takes that back. It works beside the tick."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from agent.apply.audit import Audit
+from agent.model.decision import Action, Decision
+from agent.model.observation import Observation
+from agent.model.plan import Notice, Plan, Yielding
+from agent.store.ledger import Ledger
+from cgroups import threads
+from cgroups.model import Version
+from kube.objects import Reference
+
+log = logging.getLogger(__name__)
+
+_ROUND_S = 0.4
+# The runtime makes a container's cgroup first, and moves its process in afterwards.
+_SETTLING_S = 5
+# For a thread that has changed its own policy, or came in late.
+_CHECK_ALL_EVERY_S = 60
+# With more new IDs on the host than this, it is cheaper to list each pod's threads.
+_MOST_NEW_IDS = 512
+_REFUSED = "BE threads do not yield at once ({}): the agent needs the SYS_NICE capability"
+
+
+@dataclass
+class _Pod:
+    reference: Reference
+    path: str
+    wish: Yielding | None  # None takes it back.
+    settles_at: float
+    checked_at: float = -math.inf
+    known: set[int] = field(default_factory=set)
+    is_told: bool = False
+
+
+class ThreadWriter:
+    def __init__(self, ledger: Ledger, audit: Audit) -> None:
+        self._ledger, self._audit = ledger, audit
+        self._pods: Mapping[str, _Pod] = {}  # By the cgroup's UID. Replaced, never changed.
+        self._version: Version = 2
+        self._given: tuple[object, ...] = ()
+        self._newest_ids: tuple[int, ...] = ()  # At the last two rounds.
+        self._failure: str | None = None
+        self._lock = threading.Lock()  # Keeps the pods and the ledger in step.
+        self._has_news, self._is_stopping = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="threads", daemon=True)
+
+    def apply(self, seen: Observation, plan: Plan) -> list[Notice]:
+        given = plan.yielding, seen.directories, self._ledger.yielding()
+        if seen.tree and seen.snapshot.kernel.shows_processes and given != self._given:
+            self._given, self._version = given, seen.tree.layout.version
+            with self._lock:
+                self._follow(seen, plan, seen.tree.layout.mounts["cpu"])
+            self._wake()
+        if self._failure and self._pods:
+            message = _REFUSED.format(self._failure)
+            return [Notice(seen.snapshot.node.reference, "CPUQoSUnavailable", message)]
+        return []
+
+    def finish(self) -> None:
+        self._is_stopping = True
+        self._has_news.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def round(self) -> None:
+        """Looks at the threads that may be new since the last round."""
+        pods, now, newest = self._pods, time.monotonic(), threads.newest_id()
+        # Two rounds back, since a process that the runtime has made may not be in its pod yet.
+        oldest, self._newest_ids = self._newest_ids[:1], (*self._newest_ids[-1:], newest)
+        lists_all = not oldest or not 0 <= newest - oldest[0] <= _MOST_NEW_IDS
+        if not lists_all:
+            new_by_pod = defaultdict(list)
+            for thread in range(oldest[0] + 1, newest + 1):
+                if (
+                    threads.would_change(thread, True)
+                    and (uid := threads.pod_of(thread) or "") in pods
+                ):
+                    new_by_pod[uid].append(thread)
+            for uid, new in new_by_pod.items():
+                self._change(uid, pods[uid], new)
+        for uid, pod in pods.items():
+            if pod.wish is None or now - pod.checked_at >= _CHECK_ALL_EVERY_S:
+                pod.checked_at, pod.known = now, set()
+            elif not lists_all and now >= pod.settles_at:
+                continue
+            present = set(threads.beneath(pod.path, self._version))
+            has_changed, pod.known = self._change(uid, pod, present - pod.known), present
+            # Only a pass that finds nothing shows that no child has inherited it meanwhile.
+            if pod.wish is None and not has_changed:
+                self._forget(uid, pod)
+
+    def _follow(self, seen: Observation, plan: Plan, mount: str) -> None:
+        references = {pod.cgroup_uid: pod.reference for pod in seen.snapshot.pods}
+        uids = {*plan.yielding, *self._ledger.yielding()}.intersection(seen.directories)
+        pods = {}
+        for uid in uids:
+            wish, pod = plan.yielding.get(uid), self._pods.get(uid)
+            if pod is None or pod.wish != wish:
+                path, settles_at = (
+                    f"{mount}/{seen.directories[uid]}",
+                    time.monotonic() + _SETTLING_S,
+                )
+                is_told = bool(wish and pod and pod.wish and pod.is_told)
+                pod = _Pod(references.get(uid, Reference("Pod", uid)), path, wish, settles_at)
+                pod.is_told = is_told
+            pods[uid] = pod
+        # Unsaved, it is still taken back by this agent.
+        with contextlib.suppress(OSError):
+            self._ledger.set_yielding(frozenset(uids))
+        self._pods = pods
+
+    def _forget(self, uid: str, pod: _Pod) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if self._pods.get(uid) is pod:
+                self._pods = {key: each for key, each in self._pods.items() if key != uid}
+                self._ledger.set_yielding(self._ledger.yielding() - {uid})
+
+    def _change(self, uid: str, pod: _Pod, candidates: Iterable[int]) -> bool:
+        """Whether any thread was changed."""
+        to_yield = pod.wish is not None
+        due = [each for each in candidates if threads.would_change(each, to_yield)]
+        if not due or (self._audit.dry_run and pod.is_told):
+            return False
+
+        def write() -> None:
+            for thread in due:
+                threads.set_yielding(thread, uid, to_yield)
+
+        decision = Decision(
+            Action.RESCHEDULE_MORE if pod.is_told else Action.RESCHEDULE,
+            pod.reference,
+            {"threads": len(due), "how": "yield at once" if to_yield else "run as before"},
+            "it is a BE pod" if to_yield else "Pumice no longer manages them",
+        )
+        try:
+            is_done = self._audit.change(decision, write)
+        except OSError as error:
+            self._failure = error.strerror
+            return False
+        pod.is_told, self._failure = True, None
+        return is_done
+
+    def _wake(self) -> None:
+        self._has_news.set()
+        if self._pods and self._thread.ident is None and not self._is_stopping:
+            self._thread.start()
+
+    def _run(self) -> None:
+        while not self._is_stopping:
+            started_at = time.monotonic()
+            self._has_news.clear()
+            try:
+                self.round()
+            except (OSError, ValueError) as error:
+                log.debug("cannot look at threads: %s", error)
+                self._failure = str(error)
+            # However many threads there are, this rests for as long as it has worked.
+            time.sleep(time.monotonic() - started_at)
+            self._has_news.wait(_ROUND_S if self._pods else None)

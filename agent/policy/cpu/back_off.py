@@ -1,0 +1,97 @@
+"""Takes whole cores from batch work while it makes services wait, and gives them back slowly."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import or_
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from agent.config.sections import Config
+from agent.model.names import CPU
+from agent.model.plan import Remark
+from agent.model.snapshot import Cores, Snapshot
+from agent.policy.cpu import harm
+from agent.policy.cpu.harm import HarmState, Verdict
+
+_LONGEST_HOLD_FACTOR = 16
+
+
+class BackOffState(Struct, frozen=True):
+    harm: HarmState = field(default_factory=HarmState)
+    cores: int = 0  # How many are taken.
+    cpus: int = 0  # Theirs, as a mask.
+    reason: str = ""
+    calm_since: float = -math.inf
+    gave_back_at: float = -math.inf
+    # Harm that returns as soon as a core does makes the next one wait twice as long.
+    hold_factor: int = 1
+
+    @property
+    def needs_cores(self) -> bool:
+        return bool(self.cores or self.harm.suspects)
+
+
+def advance(
+    state: BackOffState, snapshot: Snapshot, config: Config
+) -> tuple[BackOffState, list[Remark]]:
+    section, now, cores = config.cpu_qos, snapshot.now, snapshot.cores
+    may_act = section.back_off and not config.mode.pause
+    most = len(cores.in_turn) - 1 if cores else 0  # Batch work keeps one.
+    harmed, verdicts = harm.advance(state.harm, snapshot, section, may_act, state.cores < most)
+    remarks = list(_remarks(snapshot, state.harm, harmed, verdicts))
+    if not may_act:
+        return BackOffState(harmed), remarks
+    state = replace(state, harm=harmed, calm_since=now if harmed.suspects else state.calm_since)
+    hold_s = section.give_back_s * state.hold_factor
+    worst = max((uid for uid, v in verdicts.items() if v.is_batch), default=None)
+    if worst and cores and state.cores < most:
+        is_relapse = now - state.gave_back_at < 2 * hold_s
+        state = replace(
+            state,
+            cores=min(most, max(state.cores + math.ceil(state.cores / 4), _first(snapshot, cores))),
+            reason=f"batch work made {_name(snapshot, worst)} wait for a CPU",
+            hold_factor=min(state.hold_factor * 2, _LONGEST_HOLD_FACTOR) if is_relapse else 1,
+            gave_back_at=-math.inf,
+        )
+    elif state.cores and now - state.calm_since >= hold_s:
+        left = state.cores - math.ceil(state.cores / 8)
+        state = replace(state, cores=left, calm_since=now, gave_back_at=now)
+        message = f"batch work gets a core back, since it has made nobody wait for {hold_s} s"
+        remarks.append(Remark(snapshot.node.reference, message))
+    if cores or not state.cores:
+        taken = cores.in_turn[: min(state.cores, most)] if cores else ()
+        state = replace(state, cpus=reduce(or_, taken, 0))
+    return state, remarks
+
+
+def _first(snapshot: Snapshot, cores: Cores) -> int:
+    """Enough for online work, since a core helps only if it is often idle."""
+    usage = snapshot.usage
+    used = usage and (usage.shared_millicores or usage.node.get(CPU))
+    online = max(0, used - usage.batch_millicores) if usage and used else 0
+    return online * len(cores.in_turn) // (cores.shared.bit_count() * 1000) + 1
+
+
+def _remarks(
+    snapshot: Snapshot, before: HarmState, after: HarmState, verdicts: Mapping[str, Verdict]
+) -> Iterator[Remark]:
+    for pod in snapshot.pods if verdicts or after.check is not before.check else ():
+        if verdict := verdicts.get(pod.uid):
+            yield Remark(
+                pod.reference,
+                f"it waited for a CPU {verdict.percent:.0f}% of the time, and "
+                f"{verdict.held_percent:.0f}% while batch work was held, so batch work is "
+                f"{'' if verdict.is_batch else 'not '}the cause",
+            )
+        elif after.check and pod.uid in after.check.before:
+            yield Remark(
+                pod.reference,
+                f"it waits for a CPU {after.check.before[pod.uid].percent:.0f}% of the time; "
+                f"batch work is held for {harm.CHECK_S} s, to see whether that is why",
+            )
+
+
+def _name(snapshot: Snapshot, uid: str) -> str:
+    return next(str(pod.reference) for pod in snapshot.pods if pod.uid == uid)

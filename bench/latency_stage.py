@@ -1,0 +1,161 @@
+"""The services and one batch pod, which stay while the set-up changes around them."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from bench import debian_pods, rig
+from bench.debian_pods import Service
+from bench.open_loop import Client, Request
+from lab import names
+from lab.agents import Agent, ProcessAgent
+from lab.api import Json
+from lab.commands import run
+from lab.errors import LabError
+from lab.kernel import Cgroup
+from lab.layout import run_dir
+
+_CONTROL_PLANE = ("kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd")
+# What that release's chart installed.
+_RELEASED_CONFIG = {"globalConfig": {"cpuThrottlingConfig": {"enable": True}}}
+_FIRST_READING_S, _MOST_WARM_UP_S = 6, 40
+
+
+class SetUp(StrEnum):
+    SOLO = "solo"
+    NO_AGENT = "no agent"
+    RELEASE = "78f2cea"
+    DEFAULT = "default install"
+
+
+@dataclass(frozen=True)
+class Serving:
+    service: Service
+    pod: Json
+    cgroup: Cgroup
+    client: Client
+    request: Request
+
+    def run(self, duration_s: float) -> list[int]:
+        return self.client.run(self.request, self.service.interval_us, duration_s)
+
+
+class Stage:
+    def __init__(
+        self, agent: Agent, released: Agent, services: list[Serving], batch: Json, is_limited: bool
+    ) -> None:
+        self._agents = {SetUp.DEFAULT: agent, SetUp.RELEASE: released}
+        self._node, self._services, self._batch = agent.node, services, batch
+        self._cgroup = self._node.cgroup(batch)
+        self._is_limited = is_limited
+
+    def turn(self, set_up: SetUp, duration_s: float) -> Json:
+        with self._in(set_up), control_plane_stopped():
+            time.sleep(0.3)  # kubelet is still digesting the change.
+            results = {
+                each.service.name: self._measure(each, duration_s) for each in self._services
+            }
+            agent = self._agents[SetUp.DEFAULT]
+            taken = agent.metric("pumice_batch_cpus_taken") if agent.running() else None
+        if not all(rig.is_undisturbed(self._node, p) for p in (self._batch, *self._pods())):
+            raise LabError(f"a pod did not last through a turn of {set_up}")
+        return {"services": results, "cpus_taken": taken}
+
+    def _pods(self) -> list[Json]:
+        return [each.pod for each in self._services]
+
+    @contextlib.contextmanager
+    def _in(self, set_up: SetUp) -> Iterator[None]:
+        if set_up is SetUp.SOLO:
+            with frozen(self._cgroup):
+                yield
+        elif set_up is SetUp.NO_AGENT:
+            # As an ordinary CPU limit would hold it.
+            self._set_quota(debian_pods.LIMIT_MILLICORES * 100 if self._is_limited else None)
+            yield
+            self._set_quota(None)
+        else:
+            agent = self._agents[set_up]
+            self._install(agent, set_up is SetUp.RELEASE)
+            yield
+            agent.stop()
+            _clean_up(agent)
+
+    def _set_quota(self, quota_us: int | None) -> None:
+        is_v1 = self._cgroup.version == 1
+        file, unlimited = ("cpu.cfs_quota_us", -1) if is_v1 else ("cpu.max", "max")
+        self._cgroup.write(file, quota_us or unlimited)
+
+    def _install(self, agent: Agent, is_release: bool) -> None:
+        cluster, quiet = self._node.cluster, rig.quiet(self._cgroup)
+        cluster.configure(_RELEASED_CONFIG if is_release else {"globalConfig": {}})
+        self._node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
+        with frozen(self._cgroup):  # Or every start would be a slow one.
+            agent.start(*(() if is_release else rig.README_FLAGS))
+        if is_release or self._is_limited:
+            cluster.wait_until(quiet.quota_us, 30, "the batch pod's quota")
+        if not is_release:
+            self._warm_up(agent)
+
+    def _warm_up(self, agent: Agent) -> None:
+        """Until the agent has judged the wait of a service under load, and acted on that."""
+        deadline = time.monotonic() + _MOST_WARM_UP_S
+        with control_plane_stopped():
+            self._services[1].run(_FIRST_READING_S)
+            while time.monotonic() < deadline and agent.metric(
+                "pumice_online_pods_waiting", cause="unchecked"
+            ):
+                self._services[1].run(1)
+
+    def _measure(self, serving: Serving, turn_s: float) -> Json:
+        batch = rig.quiet(self._cgroup)
+
+        def counters() -> tuple[float, ...]:
+            done, used_us = debian_pods.work_done(self._batch), serving.cgroup.cpu_used_us()
+            return time.monotonic(), rig.idle_s(), batch.cpu_used_us(), done, used_us
+
+        before = counters()
+        latencies_us = serving.run(turn_s * serving.service.share_of_turn)
+        spent = (new - old for new, old in zip(counters(), before, strict=True))
+        keys = ("seconds", "idle_s", "batch_us", "batch_done", "service_us")
+        return {"latencies_us": latencies_us, **dict(zip(keys, spent, strict=True))}
+
+
+@contextlib.contextmanager
+def control_plane_stopped() -> Iterator[None]:
+    """A worker node has none."""
+    pids = [int((run_dir() / f"{program}.pid").read_text()) for program in _CONTROL_PLANE]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in reversed(pids):
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def frozen(cgroup: Cgroup) -> Iterator[None]:
+    is_v1 = cgroup.version == 1
+    file, on, off = ("freezer.state", "FROZEN", "THAWED") if is_v1 else ("cgroup.freeze", 1, 0)
+    cgroup.write(file, on)
+    try:
+        yield
+    finally:
+        cgroup.write(file, off)
+
+
+def _clean_up(agent: Agent) -> None:
+    """It exits with 1 while a pod still holds batch resources, which does no harm here."""
+    assert isinstance(agent, ProcessAgent)
+    command = (sys.executable, "-m", "agent", "cleanup", f"--state-dir={agent.state_dir}")
+    report = run("sh", "-c", '"$@" --json; true', "sh", *command)
+    if '"problems":[]' not in "".join(report.split()):
+        raise LabError(f"the node was not cleaned: {report}")
+    Path(agent.state_dir, "history.json").unlink(missing_ok=True)
