@@ -19,7 +19,8 @@ from lab.waiting import wait_until
 _PACKAGES = ("gcc", "libc6-dev", "make", "nginx-light", "redis-server", "xz-utils", "zlib1g-dev")
 _PORT = 7000
 _CPUS = os.cpu_count() or 1
-LIMIT_MILLICORES = 600 * _CPUS
+# Batch CPU limits. With `fill` the first is rounded up to whole CPUs, and the second is one already.
+LIMITS = {"limited": 600 * _CPUS, "limited to whole CPUs": 1000 * max(1, _CPUS // 2)}
 
 _REDIS = f"exec redis-server --port {_PORT} --save '' --protected-mode no"
 _NGINX = f"""
@@ -53,7 +54,7 @@ BATCH_WORK = {
         tr -dc Q >>done""",
     "spinning": _compiled("jobs", 2 * _CPUS, 0),
     "waking": _compiled("jobs", 2 * _CPUS + 1, 800),
-    "limited": _compiled("jobs", 2 * _CPUS, 0),
+    **dict.fromkeys(LIMITS, _compiled("jobs", 2 * _CPUS, 0)),
 }
 
 

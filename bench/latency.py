@@ -9,16 +9,15 @@ from pathlib import Path
 
 from bench import charts, debian_pods, rig
 from bench.benchmark import Benchmark, percentile
-from bench.debian_pods import BATCH_WORK, SERVICES, Service
+from bench.debian_pods import BATCH_WORK, LIMITS, SERVICES, Service
 from bench.latency_stage import Serving, SetUp, Stage
-from lab import names, released, workloads
+from lab import released, workloads
 from lab.agents import Agent, ProcessAgent
 from lab.api import Json
 from lab.node import Node
 from lab.story import Figure, Say
 
-_LIMITED = "limited"
-_CHARTED = ("compile", "waking", _LIMITED)
+_CHARTED = ("compile", "waking", "limited")
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,8 @@ def _serve(node: Node, number: int, service: Service, stack: contextlib.ExitStac
 
 
 def _start_batch(node: Node, kind: str) -> Json:
-    limit = debian_pods.LIMIT_MILLICORES
-    limits = workloads.batch(limit) if kind == _LIMITED else {}
-    node.publish({names.BATCH_CPU: str(limit)})
+    limits = workloads.batch(LIMITS.get(kind))
+    node.publish(limits)
     pod = node.start(debian_pods.pod("batch", BATCH_WORK[kind], level="BE", limits=limits))
     node.cluster.wait_until(lambda: debian_pods.work_done(pod), 60, f"{kind} to do some work")
     return pod
@@ -52,7 +50,7 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
         services = [_serve(node, *each, stack) for each in enumerate(SERVICES)]
         os.sync()  # Or what was just installed is written out during the first round.
         for kind in BATCH_WORK:
-            stage = Stage(agent, release, services, _start_batch(node, kind), kind == _LIMITED)
+            stage = Stage(agent, release, services, _start_batch(node, kind), LIMITS.get(kind))
             turns: Json = {set_up: [] for set_up in set_ups}
             for number in range(settings.rounds):
                 first = number % len(set_ups)
@@ -99,7 +97,7 @@ def _tails(kind: str, service: Service, turns: Json) -> Iterator[Figure]:
         unit, base = ("ms", 1.0) if set_up is SetUp.SOLO else ("x solo", solo_ms)
         rounds = [_p99_ms([turn], service) / base for turn in turns[set_up]]
         most = 1.15 if service.is_long else 1.05
-        target = {"high": 1.10 if kind == _LIMITED else most} if set_up is SetUp.DEFAULT else {}
+        target = {"high": 1.10 if kind in LIMITS else most} if set_up is SetUp.DEFAULT else {}
         what = f"{service.name} beside {kind}, p99: solo" if unit == "ms" else f"  {set_up}"
         spread = f"{unit} ({min(rounds):.2f} to {max(rounds):.2f})"
         yield Figure(what, _p99_ms(turns[set_up], service) / base, spread, **target)
@@ -111,7 +109,7 @@ def _harvest(kind: str, set_up: SetUp, turns: Json) -> Iterator[Figure]:
     own, base = turns[set_up], turns[SetUp.NO_AGENT]
     is_default, seconds = set_up is SetUp.DEFAULT, _total(own, "seconds")
     busy = 100 - 100 * _total(own, "idle_s") / seconds / (os.cpu_count() or 1)
-    target = {"low": 95} if is_default and kind != _LIMITED else {}
+    target = {"low": 95} if is_default and kind not in LIMITS else {}
     yield Figure(f"{kind}, {set_up}: node busy", busy, "%", **target)
     for key, what in (("batch_done", "work done"), ("batch_us", "CPU time")):
         if set_up is not SetUp.NO_AGENT:

@@ -48,12 +48,12 @@ class Serving:
 
 class Stage:
     def __init__(
-        self, agent: Agent, released: Agent, services: list[Serving], batch: Json, is_limited: bool
+        self, agent: Agent, released: Agent, services: list[Serving], batch: Json, limit: int | None
     ) -> None:
         self._agents = {SetUp.DEFAULT: agent, SetUp.RELEASE: released}
         self._node, self._services, self._batch = agent.node, services, batch
         self._cgroup = self._node.cgroup(batch)
-        self._is_limited = is_limited
+        self._limit_millicores = limit
 
     def turn(self, set_up: SetUp, duration_s: float) -> Json:
         with self._in(set_up), control_plane_stopped():
@@ -77,7 +77,7 @@ class Stage:
                 yield
         elif set_up is SetUp.NO_AGENT:
             # As an ordinary CPU limit would hold it.
-            self._set_quota(debian_pods.LIMIT_MILLICORES * 100 if self._is_limited else None)
+            self._set_quota(self._limit_millicores and self._limit_millicores * 100)
             yield
             self._set_quota(None)
         else:
@@ -98,7 +98,7 @@ class Stage:
         self._node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
         with frozen(self._cgroup):  # Or every start would be a slow one.
             agent.start(*(() if is_release else rig.README_FLAGS))
-        if is_release or self._is_limited:
+        if is_release or self._limit_millicores:
             cluster.wait_until(quiet.quota_us, 30, "the batch pod's quota")
         if not is_release:
             self._warm_up(agent)

@@ -18,7 +18,7 @@ from lab.waiting import wait_until
 MIB = 2**20
 # The taint of one try would keep out the pods of the next.
 TOLERATIONS = [{"operator": "Exists", "effect": "NoSchedule"}]
-README_FLAGS: tuple[str, ...] = ()  # What its install sets beyond the defaults.
+README_FLAGS = ("--oversubscription-policy=fill",)  # What its install sets beyond the defaults.
 _PORT = 7000
 
 

@@ -16,6 +16,10 @@ def busy_cpu_time_ns(stat_path: str) -> int:
     return (user + nice + system + irq + softirq + steal) * _NS_PER_TICK
 
 
+def total_memory_bytes(meminfo_path: str) -> int:
+    return keyed_number(read_text(meminfo_path), "MemTotal:") * 1024
+
+
 def used_memory_bytes(meminfo_path: str) -> int:
     text = read_text(meminfo_path)
     return (keyed_number(text, "MemTotal:") - keyed_number(text, "MemAvailable:")) * 1024

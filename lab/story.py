@@ -141,16 +141,16 @@ def share_the_link(node: Node, say: Say) -> list[Figure]:
     ]
 
 
-def evict_under_pressure(node: Node, say: Say) -> list[Figure]:
+def evict_under_pressure(node: Node, say: Say, high_percent: int = 80) -> list[Figure]:
     cluster = node.cluster
-    _switch_on(node)
+    _switch_on(node, evictingCPUHighWatermark=high_percent)
     victim = node.start(_batch_deployment())
     offer_before = _amount(node, names.BATCH_CPU)
     say(f"A BE pod runs, and batch-cpu is {offer_before}. An HLS pod now loads the node")
     node.start(workloads.pod("load", workloads.spin(2), level="HLS", requests={"cpu": "1500m"}))
     loaded_at = time.monotonic()
     load_percent = 100 * node.pods_cgroup().measure_millicores(2) / _amount(node, "cpu")
-    say(f"Pods use {load_percent:.0f}% of the CPU; the high watermark is 80%")
+    say(f"Pods use {load_percent:.0f}% of the CPU; the high watermark is {high_percent}%")
 
     def evicted() -> bool:
         return any(each["message"] == _EVICTION_MESSAGE for each in cluster.events(victim))
@@ -193,8 +193,10 @@ STEPS = (
 )
 
 
-def _switch_on(node: Node) -> None:
-    node.cluster.configure(QUICK_CONFIG)
+def _switch_on(node: Node, **evicting: int) -> None:
+    sections = QUICK_CONFIG["globalConfig"]
+    chosen = {"evictingConfig": sections["evictingConfig"] | evicting}
+    node.cluster.configure({"globalConfig": sections | chosen})
     node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
     node.cluster.wait_until(
         lambda: node.allocatable(names.BATCH_CPU) and node.allocatable(names.BATCH_MEMORY),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import inspect
 
-from agent.config.sections import POLICIES, RESOURCES, Config, resource_names
+from agent.config.sections import POLICIES, RESOURCES, Config, CpuLimits, resource_names
 from kube.document.errors import DocumentError as ConfigError
 from kube.document.values import Value
 from kube.text import quoted
@@ -33,6 +33,10 @@ HOMES = {
     "matchexpressions": "selector",
 }
 
+_CHOICES = {
+    ("overSubscriptionConfig", "policy"): POLICIES,
+    ("cpuQosConfig", "batchCpuLimits"): tuple(CpuLimits),
+}
 _LOW_AND_HIGH = (
     ("networkQosConfig", "offlineLowBandwidthPercent", "offlineHighBandwidthPercent"),
     ("evictingConfig", "evictingCPULowWatermark", "evictingCPUHighWatermark"),
@@ -77,9 +81,10 @@ def merge(base: Layer, top: Layer) -> Config:
         sections[section][key] = setting.value
     if types := layer.get(("overSubscriptionConfig", "overSubscriptionTypes")):
         _check_resource_names(types)
-    policy = layer.get(("overSubscriptionConfig", "policy"))
-    if policy and policy.value not in ("", *POLICIES):
-        raise policy.error(f"must be {' or '.join(POLICIES)}, found {quoted(str(policy.value))}")
+    for place, choices in _CHOICES.items():
+        if (chosen := layer.get(place)) and chosen.value not in ("", *choices):
+            listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+            raise chosen.error(f"must be {listed}, found {quoted(str(chosen.value))}")
     for section, low_key, high_key in _LOW_AND_HIGH:
         _check_order(layer, top, (section, low_key), (section, high_key))
     return msgspec.convert(sections, Config)

@@ -14,6 +14,15 @@ class Policy(StrEnum):
 
     EXTEND = "extend"
     PEAK = "peak"
+    FILL = "fill"
+
+
+class CpuLimits(StrEnum):
+    """What a BE pod's batch-cpu limit becomes. A pod that reaches its quota delays services."""
+
+    EXACT = "exact"
+    WHOLE_CPUS = "whole-cpus"
+    SHARES = "shares"
 
 
 POLICIES = tuple(policy.value for policy in Policy)
@@ -54,7 +63,7 @@ class CpuQos(Struct, frozen=True):
         default=100, name="highPriorityWeightPercent"
     )
     yield_threads: bool = field(default=True, name="yieldThreads")
-    limits_as_shares: bool = field(default=False, name="batchLimitsAsShares")
+    batch_limits: str = field(default="", name="batchCpuLimits")  # Empty leaves it to the policy.
     back_off: bool = field(default=True, name="backOff")
     max_wait_percent: Annotated[int, Meta(ge=1, le=99)] = field(default=5, name="maxWaitPercent")
     wait_s: _IntervalSeconds = field(default=15, name="waitSeconds")
@@ -109,6 +118,13 @@ class Oversubscription(Struct, frozen=True):
         return _known_resources(self.types)
 
 
+class Fill(Struct, frozen=True):
+    memory_ceiling_percent: Annotated[int, Meta(ge=10, le=95)] = field(
+        default=85, name="memoryCeilingPercent"
+    )
+    starved_s: Annotated[int, Meta(ge=0, le=604_800)] = field(default=1800, name="starvedSeconds")
+
+
 class Evicting(Struct, frozen=True):
     """Watermarks are percent of the node's allocatable resource."""
 
@@ -160,5 +176,6 @@ class Config(Struct, frozen=True):
     oversubscription: Oversubscription = field(
         default=Oversubscription(), name="overSubscriptionConfig"
     )
+    fill: Fill = field(default=Fill(), name="fillConfig")
     evicting: Evicting = field(default=Evicting(), name="evictingConfig")
     cpu_throttling: CpuThrottling = field(default=CpuThrottling(), name="cpuThrottlingConfig")

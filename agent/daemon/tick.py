@@ -14,7 +14,6 @@ from agent.model.plan import Plan, Plans
 from agent.observe.cluster import ClusterView
 from agent.observe.observer import Observer
 from agent.policy.decide import decide
-from agent.policy.offer.oversubscription import OfferState
 from agent.policy.situation import Mode, Situation
 from agent.policy.state import State
 from agent.serve.insight import Insight
@@ -61,7 +60,7 @@ class Tick:
         self._node_name, self._has_node = settings.node_name, True
         self._announced = Mode.DRY_RUN if options.dry_run else Mode.ACTIVE
         self._last_live: tuple[Situation, ClusterView] | None = None
-        self.state = State(OfferState(peak=self._history.load()), self._announced)
+        self.state = State(self._history.load(), self._announced)
 
     def run(self, now: float, view: ClusterView, is_cleaning_up: bool = False) -> Insight | None:
         """None until the Node has been seen."""
@@ -84,7 +83,7 @@ class Tick:
         if self._last_live:
             situation, view = self._last_live
             self._run_in(replace(situation, mode=Mode.EXITING), now, view)
-        self._history.close(self.state.offer.peak)
+        self._history.close(self.state.offer)
 
     def _run_in(self, situation: Situation, now: float, view: ClusterView) -> Insight:
         is_shaping = self.live.network.has_changes
@@ -104,7 +103,7 @@ class Tick:
             if plan:
                 notices += appliers.apply(seen, plan, self._writes_node(seen, situation, plan))
         self._teller(situation).announcer.announce(notices, seen.snapshot.now)
-        self._history.keep(self.state.offer.peak)
+        self._history.keep(self.state.offer)
         shown = plans.rehearsed or plans.live
         if situation.mode is not Mode.CLEANING_UP:
             shown = shown if situation.config else None

@@ -1,8 +1,9 @@
 """All that the policies know about the node at one moment. What could not be read is absent."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from agent.model.entry import PodEntries
 from agent.model.memo import remember_last
@@ -17,6 +18,11 @@ Amounts = Mapping[str, int]
 # Ticks jitter, and a check that is a few milliseconds early should not wait for the next one.
 _EARLY_S = 0.1
 _LEAST_WAIT_MS_PER_S = 5
+
+
+class HostMemory(NamedTuple):
+    total_bytes: int
+    outside_pods_bytes: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ class Usage:
     pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
     # What BE pods use together, of the resources for which they were not read one by one.
     summed: Amounts = field(default_factory=dict)
+    # These two are read for `fill`, at the offer's samples. The second has the UIDs of the BE pods
+    # with a thread that is ready to run, and only while the node is busy.
+    host: HostMemory | None = None
+    runnable: Container[str] | None = None
 
     @property
     def batch_millicores(self) -> int:
@@ -151,6 +161,8 @@ class Snapshot:
     # What the ledger has, by the UID in each cgroup's name.
     recorded: Mapping[str, PodEntries] = field(default_factory=dict)
     yielding: frozenset[str] = frozenset()  # Likewise, the pods whose threads were made to yield.
+    # By UID, the CPU seconds that evicting a BE pod would lose. Only `fill` ranks victims by it.
+    work_s: Mapping[str, float] | None = None
     waits: Waits | None = None
     cores: Cores | None = None  # Read while batch work may have to give some up, or has.
     # The ledger or the shaper still has something to undo.

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Set
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.config.sections import Config
+from agent.config.sections import Config, Policy
 from agent.model.memo import remember_last
 from agent.model.names import CPU, MEMORY
 from agent.model.node import NodeView
 from agent.model.workload import Workload
 from agent.policy.cgroup import disk, protection
 from agent.policy.memory import room, shortage
-from agent.policy.options import Feature
+from agent.policy.options import Feature, policy_of
 from agent.policy.situation import Mode, Situation
 from agent.policy.state import State
 
-_HALF_A_TICK_S = 0.5
+_HALF_A_TICK_S, _TWO_TICKS_S = 0.5, 2
 _ISOLATION = {Feature.CPU_QOS, Feature.MEMORY_QOS, Feature.MEMORY_QOS_V2}
 
 
@@ -29,6 +29,8 @@ class Interest(Struct, frozen=True):
     pod_use_from_bytes: float = 0  # Rank BE pods by memory once the node uses this much.
     sample_at: float = math.inf  # The offer needs their memory too, from then on.
     samples_each_pod: bool = True  # Otherwise it needs only the sum.
+    fills: bool = False  # Read the host's memory with each sample, and the work of victims.
+    runnable: bool = False  # And which BE pods want a CPU.
     stall_percent: int = 0  # Look for stalls of at least this much; 0 for not at all.
     reserve_bytes: int = 0  # Follow available memory; 0 for not at all.
     pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
@@ -42,7 +44,7 @@ class Interest(Struct, frozen=True):
 
 
 def interest_of(
-    node: NodeView, pods: tuple[Workload, ...], situation: Situation, state: State
+    now: float, node: NodeView, pods: tuple[Workload, ...], situation: Situation, state: State
 ) -> Interest:
     config, active = situation.config, situation.active
     if config is None or situation.mode in (Mode.CLEANING_UP, Mode.EXITING):
@@ -55,11 +57,15 @@ def interest_of(
     high_bytes = allocatable * config.evicting.memory_high // 100
     holds_back = not config.mode.pause and any(map(shortage.may_hold_memory, pods))
     is_throttling, harm = Feature.CPU_THROTTLE in active, state.back_off.harm
+    # A pod's CPU use takes two readings, a second apart.
+    may_starve = state.starvation.is_busy and now >= sample_at - _TWO_TICKS_S
     interest = Interest(
         online_cgroups=not active.isdisjoint(_ISOLATION),
         disk_caps=Feature.DISK_QOS in active and any(disk.caps(config.disk_qos).values()),
         pods_with_minimum=_with_minimum(pods, active),
-        pod_cpu=config.cpu_throttling.enable or _may_evict_for_cpu(state, config),
+        pod_cpu=config.cpu_throttling.enable or _may_evict_for_cpu(state, config) or may_starve,
+        fills=policy_of(situation.options, config) is Policy.FILL,
+        runnable=may_starve,
         pod_use_from_bytes=high_bytes,
         sample_at=sample_at,
         samples_each_pod=_is_cause(state, MEMORY) or _has_fixed_batch(pods),

@@ -20,6 +20,7 @@ from agent.observe.pods import PodReader, PodsWanted
 from agent.observe.stuck import StuckAtHigh
 from agent.observe.usage import UsageMeter
 from agent.observe.waits import WaitMeter
+from agent.observe.work import WorkDone
 from cgroups import processes
 from cgroups.knobs import COMMON_KNOBS, Knob, Trait, having
 from cgroups.layout import LayoutError, discover
@@ -52,7 +53,7 @@ class Machine:
         self._kernel = Kernel()
         self._layout_failure = ""
         self._protected = ProtectedUse()
-        self._stuck = StuckAtHigh()
+        self._stuck, self._work = StuckAtHigh(), WorkDone()
         self._waits, self._cores, self._own_pod = WaitMeter(host.stat_path), CoreReader(), own_pod
         self._memory: Memory | None = None
         self._probed_at = -math.inf
@@ -115,12 +116,19 @@ class Machine:
             except (OSError, ValueError) as error:
                 failures[MEMORY] = str(error)
         self._measure_waits(now, tree, pods, located, interest)
+        work_s = None
+        if interest.fills:
+            is_high = usage and usage.node.get(MEMORY, 0) >= interest.pod_use_from_bytes
+            if is_high or (self._memory and self._memory.pods):
+                self._work.update(now, tree, batch)
+            work_s = self._work.seconds
         needs_cores = interest.cores or _has_cpus(recorded)
         snapshot = Snapshot(
             now,
             node,
             pods,
             usage,
+            work_s=work_s,
             waits=self._waits.waits,
             cores=self._cores.read(now, tree, pods, located) if needs_cores else None,
             yielding=yielding,

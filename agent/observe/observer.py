@@ -18,7 +18,7 @@ from agent.observe.interest import interest_of
 from agent.observe.machine import Machine
 from agent.observe.memory_watch import MemoryWatch
 from agent.observe.stagger import Stagger
-from agent.policy.options import Options
+from agent.policy.options import Feature, Options
 from agent.policy.situation import Mode, Situation
 from agent.policy.state import State
 from agent.store.last_config import LastConfig
@@ -91,7 +91,7 @@ class Observer:
         assert node, "there is no situation before the Node has been seen"
         if situation.mode is Mode.CLEANING_UP:
             pods = with_placeholders(pods, recorded.keys())
-        interest = interest_of(node, pods, situation, state)
+        interest = interest_of(now, node, pods, situation, state)
         has_changes = is_shaping or not self._ledger.is_empty
         yielding = self._ledger.yielding()
         reading = self._machine.read(now, node, pods, recorded, interest, has_changes, yielding)
@@ -129,7 +129,10 @@ def _find(pods: tuple[Workload, ...], wanted: Reference) -> Workload | None:
 
 def _notices(node: NodeView, situation: Situation, failures: Mapping[str, str]) -> list[Notice]:
     problems = situation.annotation_problems if colocation_on(node.labels) else ()
-    return [Notice(node.reference, "InvalidAnnotation", problem) for problem in problems] + [
+    found = [Notice(node.reference, "InvalidAnnotation", problem) for problem in problems]
+    if situation.why_not_fill and Feature.OVERSUBSCRIPTION in situation.active:
+        found.append(Notice(node.reference, "FillUnavailable", situation.why_not_fill))
+    return found + [
         Notice(node.reference, "ReadingFailed", f"{_CONSEQUENCES[source]}: {cause}")
         for source, cause in failures.items()
     ]

@@ -7,12 +7,12 @@ from functools import partial
 from typing import TypeVar
 
 from agent.model.names import CPU, MEMORY
-from agent.model.snapshot import Amounts, Usage
+from agent.model.snapshot import Amounts, HostMemory, Usage
 from agent.observe.batch_sum import BatchSum
 from agent.observe.host import Host
 from agent.observe.interest import Interest
 from agent.observe.stalls import StallMeter
-from cgroups import host
+from cgroups import host, threads
 from cgroups.model import MemoryUse
 from cgroups.tree import Tree
 
@@ -85,6 +85,9 @@ class UsageMeter:
             if tree
             else Usage(now, {})
         )
+        if tree and interest.fills and now >= interest.sample_at:
+            runnable = _runnable(tree, batch_pods) if interest.runnable else None
+            self._usage = replace(self._usage, host=self._host_memory(), runnable=runnable)
         if (
             tree
             and tree.layout.version == 2
@@ -148,6 +151,17 @@ class UsageMeter:
             summed=summed,
         )
 
+    def _host_memory(self) -> HostMemory | None:
+        """None also where the node's use has the host's in it already."""
+        if self.pods_memory is None:
+            return None
+        path = self._paths.meminfo_path
+        used = _unless_gone(partial(host.used_memory_bytes, path))
+        total = _unless_gone(partial(host.total_memory_bytes, path))
+        if used is None or total is None:
+            return None
+        return HostMemory(total, max(0, used - self.pods_memory.held_bytes))
+
     def _read_cpu_counters(self, tree: Tree, directories: Iterable[str]) -> dict[str, int]:
         readers = {_PODS: partial(tree.files.cpu_time_ns, tree.layout.kubepods)}
         if self._exclusive_cores:
@@ -177,6 +191,15 @@ class UsageMeter:
         except (OSError, ValueError) as error:
             self.failures[resource] = str(error)
             return None
+
+
+def _runnable(tree: Tree, pods: Mapping[str, str]) -> frozenset[str]:
+    mount, version = tree.layout.mounts["cpu"], tree.layout.version
+    return frozenset(
+        uid
+        for uid, directory in pods.items()
+        if threads.any_runnable(f"{mount}/{directory}", version)
+    )
 
 
 def _unless_gone(read: Callable[[], T]) -> T | None:

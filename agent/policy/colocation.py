@@ -5,8 +5,8 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from agent.config.sections import Config
-from agent.model.names import MANAGED_LABEL, colocation_on
+from agent.config.sections import Config, Policy
+from agent.model.names import CPU, MANAGED_LABEL, colocation_on
 from agent.model.node import Stored
 from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan, Remark
 from agent.model.snapshot import Snapshot
@@ -17,17 +17,18 @@ from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.cpu import back_off
 from agent.policy.cpu.back_off import BackOffState
-from agent.policy.eviction import choice, emergency
+from agent.policy.eviction import choice, emergency, starvation
+from agent.policy.eviction.starvation import StarvationState
 from agent.policy.memory import shortage
 from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer import floor, harvest, oversubscription
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import Feature, Options
+from agent.policy.options import Feature, Options, policy_of
 from agent.policy.state import State
 
 _EMERGENCY_ORDER_INTERVAL_S = 0.2
 _UNTHROTTLED, _NO_SHORTAGE, _NOTHING_PLANNED = ThrottleState(), ShortageState(), Planned()
-_NO_BACK_OFF = BackOffState()
+_NO_BACK_OFF, _NO_STARVATION = BackOffState(), StarvationState()
 _CHECKING = "batch work is held for a moment, to see whether it makes a service wait"
 
 
@@ -39,10 +40,13 @@ def plan(
     state = _hold_batch_back(snapshot, config, active, state)
     state, remarks = _back_off(snapshot, config, active, state)
     state, orders = _relieve_pressure(snapshot, config, options, active, state)
-    state, offers = _offer(snapshot, config, options, active, state)
-    if config.mode.pause:
+    state = replace(state, offer=_sample(snapshot, config, options, active, state))
+    state, starved = _relieve_starvation(snapshot, config, options, active, state)
+    orders += starved
+    offers = _offers(snapshot, config, options, active, state)
+    if config.mode.pause or Feature.OVERSUBSCRIPTION in active:
         state = replace(state, withdrawn_at=None)
-    elif Feature.OVERSUBSCRIPTION not in active and Feature.EVICTION in options.supported:
+    elif Feature.EVICTION in options.supported:
         state, withdrawal_orders = _evict_for_withdrawal(snapshot, config, state)
         orders += withdrawal_orders
     shaping, notices = (
@@ -151,23 +155,47 @@ def _relieve_pressure(
     return replace(state, pressure=after, emergency_order_at=last_at), orders
 
 
-def _offer(
+def _sample(
     snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
-) -> tuple[State, dict[str, Offer]]:
+) -> OfferState:
+    if Feature.OVERSUBSCRIPTION in active:
+        return oversubscription.advance(state.offer, snapshot, config, options)
+    return state.offer.history
+
+
+def _relieve_starvation(
+    snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
+) -> tuple[State, list[EvictionOrder]]:
+    offer, before = state.offer, state.starvation
+    history = offer.peak.histories.get(CPU)
+    if offer.policy is not Policy.FILL or Feature.EVICTION not in active or history is None:
+        return state if before is _NO_STARVATION else replace(state, starvation=_NO_STARVATION), []
+    if history.sampled_at == before.sampled_at or history.sampled_at != snapshot.now:
+        return state, []
+    name = options.batch_names[CPU]
+    after, order = starvation.advance(before, snapshot, config, history.level, name)
+    return replace(state, starvation=after), [order] if order else []
+
+
+def _offers(
+    snapshot: Snapshot, config: Config, options: Options, active: Set[Feature], state: State
+) -> dict[str, Offer]:
     offers: dict[str, Offer] = {}
     if Feature.OVERSUBSCRIPTION in active:
-        offer = oversubscription.advance(state.offer, snapshot, config, options)
-        room_reason = state.shortage.room_reason
         offers = harvest.offers(
-            offer, state.pressure, snapshot, config, options, state.handover, room_reason
+            state.offer,
+            state.pressure,
+            snapshot,
+            config,
+            options,
+            state.handover,
+            state.shortage.room_reason,
+            state.starvation.is_closed,
         )
-        state = replace(state, offer=offer, withdrawn_at=None)
-    else:
-        state = replace(state, offer=OfferState(peak=state.offer.peak))
     for name in snapshot.node.stored.published:
         if name not in offers and snapshot.node.has_resource(name):
             offers[name] = oversubscription.withdrawal(snapshot, name)
-    return state, offers
+    return offers
 
 
 def _evict_for_withdrawal(
@@ -194,7 +222,7 @@ def _node_goal(
         published.update(options.batch_names.values())
     if pressed := state.pressure:
         causes, aftermath = tuple(sorted(pressed.causes)), pressed.aftermath
-        tainted, reason = pressed.tainted, pressed.reason
+        tainted, reason = harvest.writes_taint(pressed, policy_of(options, config)), pressed.reason
     else:
         ours = Feature.EVICTION in options.supported or bool(node.stored.pressure)
         reason = harvest.PAUSED if config.mode.pause else "eviction is switched off"

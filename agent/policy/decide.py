@@ -8,7 +8,6 @@ from agent.model.snapshot import Snapshot
 from agent.policy import colocation, undo
 from agent.policy.cgroup import kept_limits
 from agent.policy.offer.harvest import PAUSED
-from agent.policy.offer.oversubscription import OfferState
 from agent.policy.situation import Mode, Situation
 from agent.policy.state import State
 
@@ -27,7 +26,7 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
         plan = undo.everything(snapshot, options)
         # In a dry run there is only something to undo where an agent of ours has been live.
         is_live = not is_dry or (options.may_write and MANAGED_LABEL in snapshot.node.labels)
-        state = State(OfferState(peak=state.offer.peak), state.requested)
+        state = State(state.offer.history, state.requested)
         return Plans(live=plan) if is_live else Plans(rehearsed=plan), state
     if mode is Mode.EXITING:
         if config:

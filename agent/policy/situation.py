@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from agent.config.sections import Config
-from agent.policy.options import Feature, Options, active_features
+from msgspec.structs import replace
+
+from agent.config.sections import Config, Policy
+from agent.policy.offer import fill
+from agent.policy.options import Feature, Options, active_features, policy_of
 from agent.policy.overrides import with_annotations
 
 
@@ -30,6 +33,7 @@ class Situation:
     config: Config | None  # With the node's annotations. None until one has been valid.
     active: frozenset[Feature]  # A dry run has those that it rehearses.
     annotation_problems: tuple[str, ...] = ()
+    why_not_fill: str | None = None  # If that was chosen, and `config` has `peak` in its place.
 
     @classmethod
     def of(
@@ -53,4 +57,20 @@ class Situation:
             return cls(idle, requested, options, None, frozenset())
         mode = Mode.NODE_MISSING if requested is Mode.ACTIVE and not has_node else requested
         active = active_features(options, annotated, labels)
-        return cls(mode, requested, options, annotated, active, problems)
+        annotated, why_not_fill = with_policy(options, annotated)
+        return cls(mode, requested, options, annotated, active, problems, why_not_fill)
+
+
+def with_policy(options: Options, config: Config) -> tuple[Config, str | None]:
+    """The configuration as the chosen policy has it. `fill` relies on CPU priority."""
+    if policy_of(options, config) is not Policy.FILL:
+        return config, None
+    if Feature.CPU_QOS not in options.supported:
+        cause = "--supported-features leaves CPUQoS out"
+    elif not config.cpu_qos.enable:
+        cause = "cpuQosConfig.enable is false"
+    else:
+        return fill.configured(config), None
+    as_peak = replace(config.oversubscription, policy=Policy.PEAK.value)
+    why = f"fill behaves as peak, because it needs CPU priority and {cause}"
+    return replace(config, oversubscription=as_peak), why

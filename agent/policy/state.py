@@ -6,6 +6,7 @@ from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.cpu.back_off import BackOffState
 from agent.policy.eviction.pressure import PressureState
+from agent.policy.eviction.starvation import StarvationState
 from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer.floor import Handover
 from agent.policy.offer.oversubscription import OfferState
@@ -18,6 +19,7 @@ class State(Struct, frozen=True):
     pressure: PressureState | None = None  # None while eviction is off.
     throttle: ThrottleState = field(default_factory=ThrottleState)
     shortage: ShortageState = field(default_factory=ShortageState)
+    starvation: StarvationState = field(default_factory=StarvationState)
     back_off: BackOffState = field(default_factory=BackOffState)
     planned: Planned = field(default_factory=Planned)
     handover: Handover = field(default_factory=Handover)
@@ -29,7 +31,7 @@ class State(Struct, frozen=True):
     @property
     def may_evict(self) -> bool:
         """Whether the cause of the last evictions still stands."""
-        if self.withdrawn_at is not None:
+        if self.withdrawn_at is not None or self.starvation.is_evicting:
             return True
         if self.pressure is None or self.shortage_just_ended:
             return False

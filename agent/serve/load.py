@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent.config.sections import RESOURCES, Config
+from agent.config.sections import RESOURCES, Config, Policy
 from agent.model.names import CPU, MEMORY
 from agent.model.snapshot import Amounts, Usage
-from agent.policy.eviction.pressure import watermarks
+from agent.policy.eviction.pressure import NO_WATERMARK, watermarks
 from agent.policy.offer import headroom, peak
 from agent.policy.options import Feature
 from agent.policy.situation import Mode
@@ -58,6 +58,7 @@ class LoadMeter:
             {
                 "version": VERSION,
                 "node": self._node_name,
+                "fills": _fills(insight),
                 "age_s": round(max(0, now - newest.at), 3),
                 **{resource: _use(insight, resource, recent) for resource in RESOURCES},
             }
@@ -80,6 +81,11 @@ class LoadMeter:
         read_at, online = self._online_memory
         holds_s = insight.situation.config.oversubscription.sample_interval_s + _LATE_SAMPLE_S
         return max(0, total - online) if usage.measured_at - read_at <= holds_s else 0
+
+
+def _fills(insight: Insight) -> bool:
+    """Whether the offer alone is enough to keep batch work from doing harm, however busy it is."""
+    return insight.state.offer.policy is Policy.FILL and insight.situation.mode is Mode.ACTIVE
 
 
 def _use(insight: Insight, resource: str, samples: list[_Sample]) -> dict[str, int | None]:
@@ -110,13 +116,18 @@ def _room(
     for_batch = allocatable * high_percent // 100 - max(
         online, forecast.predicted if forecast else 0
     )
+    if _fills(insight) and (cast := state.offer.forecasts.get(resource)):
+        for_batch = cast.offer if resource == CPU else min(cast.offer, cast.ceiling - online)
+    elif high_percent == NO_WATERMARK:
+        return None
     room = for_batch - (total - online)
     if resource == CPU and Feature.CPU_THROTTLE in active:
         # Throttled batch work fills the node, and only online use gets it evicted.
         room = max(room, min(0, for_batch))
     pressed = state.pressure
     is_making_room = resource == MEMORY and bool(state.shortage.room_reason)
-    if node.tainted or (pressed and pressed.tainted) or is_making_room:
+    is_closed = is_making_room or (resource == CPU and state.starvation.is_closed)
+    if node.tainted or (pressed and pressed.tainted) or is_closed:
         return min(room, -max(1, allocatable // 100))
     if pressed and resource in pressed.causes:
         return min(room, headroom.cap(pressed, resource) - (total - online))

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
-from agent.config.sections import RESOURCES
+from agent.config.sections import RESOURCES, Policy
 from agent.model.names import SKIPPED
 from agent.policy.cpu.harm import Cause
-from agent.policy.eviction.pressure import watermarks
+from agent.policy.eviction.pressure import NO_WATERMARK, watermarks
 from agent.policy.offer import oversubscription
+from agent.policy.options import policy_of
 from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 from netqos.directions import DIRECTIONS
@@ -61,12 +62,15 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
     ):
         yield _gauge(f"pumice_{name}", meaning, (), {(): value})
     if config := insight.situation.config:
+        policy = policy_of(insight.situation.options, config)
+        in_force: _Samples = {(each.value,): each is policy for each in Policy}
+        yield _gauge("pumice_policy", "1 for the offer's policy in force", ("policy",), in_force)
         yield _gauge(
             "pumice_watermark_ratio",
             "Eviction watermarks in force",
             ("resource", "level"),
             {
-                (r, level): percent / 100
+                (r, level): None if percent == NO_WATERMARK else percent / 100
                 for r in RESOURCES
                 for level, percent in zip(
                     ("low", "high"), watermarks(config.evicting, r), strict=True
@@ -93,7 +97,7 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
         "usage": ("Use", snapshot.usage.node if snapshot.usage else {}),
         "online_usage": ("Use by all but BE pods, at the offer's last sample", offer.online),
         "predicted_peak": (
-            "The peak of online use that the peak policy expects",
+            "The peak of online use that the policy expects; for the cpu of fill, its mean",
             {r: forecast.predicted for r, forecast in offer.forecasts.items()},
         ),
         "batch_offer": (

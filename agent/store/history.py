@@ -10,7 +10,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from agent.config.sections import RESOURCES
-from agent.policy.offer import peak
+from agent.model.names import MEMORY
+from agent.policy.offer import fill, peak
+from agent.policy.offer.fill import FillState
+from agent.policy.offer.oversubscription import OfferState
 from agent.policy.offer.peak import PeakState
 from agent.store import statefile
 from kube.quantity import INT64_MAX
@@ -18,13 +21,20 @@ from kube.quantity import INT64_MAX
 log = logging.getLogger(__name__)
 
 FILE_NAME = "history.json"
+_WEEK_FILE_NAME = "week.json"  # Apart, since the first release would drop it from the other.
 _VERSION = 1
 _OUT_OF_DATE_S = peak.BUCKETS * peak.BUCKET_S
+_Amount = Annotated[int, Meta(ge=0, le=INT64_MAX)]
 
 
 class _Content(statefile.Versioned):
     saved_at: float  # Unix time.
-    peaks: dict[str, list[Annotated[int, Meta(ge=0, le=INT64_MAX)]]]
+    peaks: dict[str, list[_Amount]]
+
+
+class _Week(statefile.Versioned):
+    saved_at: float  # When the last hour ended, in Unix time.
+    memory_peaks: list[_Amount]  # Of each hour, oldest first.
 
 
 class HistoryFile:
@@ -34,43 +44,63 @@ class HistoryFile:
         self._path = directory / FILE_NAME if directory else None
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="history")
         self._saved: Mapping[str, tuple[int, ...]] = {}
+        self._saved_hours: tuple[int, ...] = ()
         self._is_failing = False
 
-    def load(self) -> PeakState:
-        content = statefile.load(self._path, _Content, _VERSION) if self._path else None
-        if content is None:
-            return PeakState()
-        if (age_s := time.time() - content.saved_at) > _OUT_OF_DATE_S:
-            log.info("the history of online use is over a day old, and starts afresh")
-            return PeakState()
-        state = peak.restored({r: content.peaks.get(r, ()) for r in RESOURCES}, age_s)
-        self._saved = {resource: each.peaks for resource, each in state.histories.items()}
-        return state
+    def load(self) -> OfferState:
+        if self._path is None:
+            return OfferState()
+        day, week = PeakState(), FillState()
+        if content := statefile.load(self._path, _Content, _VERSION):
+            if (age_s := time.time() - content.saved_at) > _OUT_OF_DATE_S:
+                log.info("the history of online use is over a day old, and starts afresh")
+            else:
+                day = peak.restored({r: content.peaks.get(r, ()) for r in RESOURCES}, age_s)
+        if hours := statefile.load(self._path.with_name(_WEEK_FILE_NAME), _Week, _VERSION):
+            week = fill.restored(hours.memory_peaks, time.time() - hours.saved_at)
+        elif memory := day.histories.get(MEMORY):
+            week = fill.restored(peak.by_hour(memory.peaks))
+        self._saved = {resource: each.peaks for resource, each in day.histories.items()}
+        self._saved_hours = week.hours
+        return OfferState(peak=day, fill=week)
 
-    def keep(self, state: PeakState) -> None:
-        """Saves in the background when a bucket has ended."""
-        peaks = {resource: each.peaks for resource, each in state.histories.items() if each.peaks}
+    def keep(self, state: OfferState) -> None:
+        """Saves in the background when a bucket or an hour has ended."""
+        peaks = {r: each.peaks for r, each in state.peak.histories.items() if each.peaks}
         if any(each is not self._saved.get(resource) for resource, each in peaks.items()):
             self._saved = peaks
-            self._saver.submit(self._save, peaks)
+            self._save_day(peaks)
+        if state.fill.hours is not self._saved_hours:
+            self._saved_hours = state.fill.hours
+            self._save_week(state.fill.hours, state.fill.sampled_at - (state.fill.open_since or 0))
 
-    def close(self, state: PeakState) -> None:
+    def close(self, state: OfferState) -> None:
         """The open bucket joins the last, so that a restart forgets no spike and adds no time."""
         peaks = {
             resource: (*each.peaks[:-1], max(each.peaks[-1], each.open_peak))
-            for resource, each in state.histories.items()
+            for resource, each in state.peak.histories.items()
             if each.peaks and each.open_since is not None
         }
         if peaks:
-            self._saver.submit(self._save, peaks)
+            self._save_day(peaks)
+        if (week := state.fill).hours and week.open_since is not None:
+            hours = *week.hours[:-1], max(week.hours[-1], week.open_peak)
+            self._save_week(hours, week.sampled_at - week.open_since)
         self._saver.shutdown()
 
-    def _save(self, peaks: Mapping[str, tuple[int, ...]]) -> None:
+    def _save_day(self, peaks: Mapping[str, tuple[int, ...]]) -> None:
+        content = _Content(_VERSION, time.time(), {r: list(each) for r, each in peaks.items()})
+        self._saver.submit(self._save, FILE_NAME, content)
+
+    def _save_week(self, hours: tuple[int, ...], ended_s_ago: float) -> None:
+        content = _Week(_VERSION, time.time() - ended_s_ago, list(hours))
+        self._saver.submit(self._save, _WEEK_FILE_NAME, content)
+
+    def _save(self, name: str, content: statefile.Versioned) -> None:
         if self._path is None:
             return
-        content = _Content(_VERSION, time.time(), {r: list(each) for r, each in peaks.items()})
         try:
-            statefile.save(self._path, content, durable=True)
+            statefile.save(self._path.with_name(name), content, durable=True)
         except OSError as error:
             if not self._is_failing:
                 log.warning("cannot keep the history in %s: %s", self._path, error.strerror)

@@ -22,6 +22,7 @@ _COLUMNS = {
     "total": ((3, 2), np.nan),
     "online": ((3, 2), np.nan),
     "counts_batch": ((2,), 1),
+    "is_filled": ((), 0),
     "room": ((2,), np.nan),
     "sampled_at": ((), -np.inf),
     "placed": ((weights.LENGTH,), 0),
@@ -37,6 +38,7 @@ class Table:
     total: Floats  # now, mean and deviation, of each resource. NaN unless it is fresh.
     online: Floats
     counts_batch: Floats  # 0 where an agent makes batch work give way, else 1.
+    is_filled: Floats  # 1 where the agent sells the whole node.
     room: Floats
     sampled_at: Floats
     # Sums of pods' vectors. The loads are of those bound since the reading, the rest of all.
@@ -106,6 +108,7 @@ class Table:
         self.counts_batch[:, rows] = np.array(counted, float).reshape(-1, 2).T
         rooms = [(each.cpu_room, each.memory_room) for each in readings]
         self.room[:, rows] = np.array(rooms, float).reshape(-1, 2).T
+        self.is_filled[rows] = [each.is_filled for each in readings]
         self.sampled_at[rows] = [each.sampled_at for each in readings]
 
     def forget_readings(self, which: NDArray[np.bool_] | int) -> None:

@@ -121,12 +121,23 @@ class LoadVerbs:
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """For each resource, the nodes that are; and the other nodes that may be."""
         table = self._table
-        known = self._measured(is_batch)[0] + self._added(table.placed, is_batch, False)
+        known = self._judged(table.placed, is_batch, with_reading=True)
         hot = (known > self._tolerances).take(rows, axis=1)
         if not self._flights:
             return hot, np.zeros(len(rows), bool)
-        over = known + self._added(table.possible, is_batch, False) > self._tolerances
+        over = known + self._judged(table.possible, is_batch, with_reading=False) > self._tolerances
         return hot, (over[0] | over[1])[rows] & ~(hot[0] | hot[1])
+
+    def _judged(self, sums: Floats, is_batch: bool, with_reading: bool) -> Floats:
+        """Where the agent fills its node, batch work is no reason to turn more of it away."""
+
+        def load(counts_batch: bool) -> Floats:
+            added = self._added(sums, counts_batch, False)
+            return added + self._measured(counts_batch)[0] if with_reading else added
+
+        if is_batch and self._table.is_filled.any():
+            return np.where(self._table.is_filled, load(False), load(True))
+        return load(is_batch)
 
     def _scores(self, request: Request, weight: Weight, rows: Rows) -> Floats:
         table, demand = self._table, weight.demand

@@ -39,6 +39,7 @@ class _Versioned(Struct):
 class _Load(Struct):
     node: str
     age_s: float
+    fills: bool = False
     cpu: _Use = _Use()
     memory: _Use = _Use()
 
@@ -116,7 +117,9 @@ class Agents:
         stats = self._windows.add(node.name, sampled_at, totals + online)
         cpu, memory, online_cpu, online_memory = stats
         cpu_room, memory_room = (_room(use.room, capacity) for use, capacity in uses)
-        return Reading(sampled_at, cpu, memory, online_cpu, online_memory, cpu_room, memory_room)
+        return Reading(
+            sampled_at, cpu, memory, online_cpu, online_memory, cpu_room, memory_room, load.fills
+        )
 
 
 class AgentsWithFallback:

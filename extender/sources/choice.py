@@ -11,6 +11,7 @@ import click
 from extender.nodes import RESOURCES
 from extender.plugin_config import PluginConfig
 from extender.sources.agents import Agents, AgentsWithFallback
+from extender.sources.beside_agents import BesideAgents
 from extender.sources.flags import AGENTS, METRICS_SERVER, PROMETHEUS, PROVIDERS, SIGNALFX
 from extender.sources.load_watcher import LoadWatcher
 from extender.sources.metrics_server import MetricsServer
@@ -61,9 +62,12 @@ def _build(flags: dict[str, Any], config: PluginConfig, api: Api) -> Source:
         raise SourceError(
             f"--fallback-metric-provider names a second provider, for when {AGENTS} is the first"
         )
+    agents = Agents(flags["agent_port"], flags["metrics_window_s"])
+    if name == METRICS_SERVER:
+        tolerance = min(flags.get(f"tolerance_{r}_rate", 0) for r in RESOURCES)
+        return BesideAgents(_provider(name, flags, layers, api), agents, tolerance)
     if name != AGENTS:
         return _provider(name, flags, layers, api)
-    agents = Agents(flags["agent_port"], flags["metrics_window_s"])
     if fallback:
         return AgentsWithFallback(agents, _provider(fallback, flags, layers, api))
     return agents

@@ -28,6 +28,7 @@ class Reading(Struct, frozen=True, gc=False):
     # How much more batch work fits before the agent would evict; negative if it already would.
     cpu_room: float | None = None
     memory_room: float | None = None
+    is_filled: bool = False  # Its agent sells the whole node, and its offer says what fits.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ config:
   nodesConfig: []
 
 supportedFeatures: "*"
-oversubscriptionPolicy: extend # Or peak.
+oversubscriptionPolicy: extend # Or fill, or peak.
 oversubscriptionRatio: 60
 dryRun: false # Log and count every decision, and change nothing.
 maxEvictionsPerMinute: 6

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.tools.simulate.columns import Choices
-from agent.tools.simulate.csv_trace import Hints, read_csv
+from agent.tools.simulate.csv_trace import Hints
 from agent.tools.simulate.model import Trace
 from agent.tools.simulate.readings import TraceError, Units
 
@@ -21,7 +21,8 @@ CLEAN = f"timestamp,value\n{A},12.5\n{B},40\n"
 def read(content, **hints):
     warnings = []
     content = content.encode() if isinstance(content, str) else content
-    return read_csv(content, Hints(**hints), warnings.append), warnings
+    found = read_hosts(content, Hints(**hints), warnings.append)
+    return found.get("", found), warnings
 
 
 SAME = {

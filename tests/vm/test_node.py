@@ -14,9 +14,14 @@ test_memory_pressure = test_eviction.test_memory_pressure_evicts_taints_and_reco
 test_clean_up = test_switches.test_removing_the_label_cleans_up_even_after_a_crash
 
 
+def evict_under_pressure(node, say):
+    """An emulated kubelet and runtime can take a third of the CPU, so pods may never reach 80%."""
+    return story.evict_under_pressure(node, say, high_percent=50)
+
+
 @pytest.mark.parametrize(
     "step",
-    [story.offer_idle_resources, story.hold_batch_to_its_limits, story.evict_under_pressure],
+    [story.offer_idle_resources, story.hold_batch_to_its_limits, evict_under_pressure],
     ids=lambda step: step.__name__,
 )
 def test_story(node, agent, step):

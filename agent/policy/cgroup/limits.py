@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from agent.config.sections import CpuLimits
 from agent.model.declared import Declared, Sizes
 from agent.model.plan import PodSettings, Setting
 from agent.policy.cgroup.inputs import PodInput
@@ -15,25 +16,50 @@ def settings(given: PodInput, _: PodSettings) -> PodSettings:
     if given.pod.limits is None or Feature.RESOURCES not in given.platform.active:
         return {}
     wanted = of(given.pod.limits, given.cgroups, given.platform.kernel.cgroup_version)
-    if are_shares(given):
-        return {key: each for key, each in wanted.items() if key[1] is not Knob.QUOTA}
+    if (kind := cpu_limits(given)) is CpuLimits.EXACT:
+        return wanted
+    wanted = {key: each for key, each in wanted.items() if key[1] is not Knob.QUOTA}
+    for group, sizes in _sized(given.pod.limits, given.cgroups):
+        if (millicores := cpu_limit(sizes, kind)) != sizes.native.cpu_limit:
+            reason = f"that is its batch limit of {sizes.batch.cpu_limit}m, in whole CPUs"
+            quota_us, native_us = (
+                model.quota_us(each, group.period_us)
+                for each in (millicores, sizes.native.cpu_limit)
+            )
+            wanted[group.path, Knob.QUOTA] = Setting(quota_us, reason, native_us)
     return wanted
 
 
-def are_shares(given: PodInput) -> bool:
-    """Whether the pod gets no quota. Without CPU priority, that is all that holds it back."""
-    is_wanted = given.platform.config.cpu_qos.limits_as_shares
-    return is_wanted and given.pod.is_batch and Feature.CPU_QOS in given.platform.active
+def cpu_limits(given: PodInput) -> CpuLimits:
+    """Without CPU priority, its quota is all that holds a pod back."""
+    chosen = given.platform.config.cpu_qos.batch_limits
+    is_free = chosen and given.pod.is_batch and Feature.CPU_QOS in given.platform.active
+    return CpuLimits(chosen) if is_free else CpuLimits.EXACT
+
+
+def cpu_limit(sizes: Sizes, kind: CpuLimits) -> int | None:
+    """The millicores in force. Java and Go round up too, so they see the same number of CPUs."""
+    batch, native = sizes.batch.cpu_limit, sizes.native.cpu_limit
+    if batch is None or kind is CpuLimits.SHARES:
+        return native
+    if kind is CpuLimits.WHOLE_CPUS:
+        batch += -batch % 1000
+    return min(batch, native or batch)
 
 
 def of(declared: Declared, pod: PodGroups, version: Version) -> PodSettings:
-    wanted: PodSettings = {}
+    return {
+        (group.path, knob): setting
+        for group, sizes in _sized(declared, pod)
+        for knob, setting in _group_settings(sizes, group, version)
+    }
+
+
+def _sized(declared: Declared, pod: PodGroups) -> Iterator[tuple[Group, Sizes]]:
     for group in pod.groups:
         sizes = declared.containers.get(group.container_id or "") if group.path else declared.pod
         if sizes is not None:
-            for knob, setting in _group_settings(sizes, group, version):
-                wanted[group.path, knob] = setting
-    return wanted
+            yield group, sizes
 
 
 def _group_settings(sizes: Sizes, group: Group, version: Version) -> Iterator[tuple[Knob, Setting]]:

@@ -1,6 +1,6 @@
 """Who gets the CPU first: BE pods yield to everything, and the highest levels may weigh more."""
 
-from agent.config.sections import CpuQos
+from agent.config.sections import CpuLimits, CpuQos
 from agent.model.names import Level
 from agent.model.plan import PodSettings, Setting, Yielding
 from agent.model.snapshot import Snapshot
@@ -101,8 +101,8 @@ def _weighted_millicores(pod: Workload, config: CpuQos) -> int:
 
 def _share_millicores(given: PodInput) -> int:
     """Only in the BestEffort tier, whose own weight keeps all of its pods beneath the services."""
-    declared = given.pod.limits
-    if not (declared and limits.are_shares(given) and given.pod.qos_class == "BestEffort"):
+    declared, are_shares = given.pod.limits, limits.cpu_limits(given) is CpuLimits.SHARES
+    if not (declared and are_shares and given.pod.qos_class == "BestEffort"):
         return 0
     if readback.reads_weights(given.platform):
         return 0

@@ -83,8 +83,7 @@ def settings(given: PodInput, _: PodSettings) -> PodSettings:
     wanted: PodSettings = {}
 
     def hold(group: Group, sizes: Sizes, millicores: int) -> None:
-        own = sizes.native.cpu_limit if limits.are_shares(given) else sizes.cpu_limit
-        if millicores < (own or math.inf):
+        if millicores < (limits.cpu_limit(sizes, limits.cpu_limits(given)) or math.inf):
             native_us = quota_us(sizes.native.cpu_limit, group.period_us)
             quota = Setting(
                 quota_us(millicores, group.period_us), reason, native_us, is_volatile=True

@@ -1,5 +1,6 @@
 """Whom to evict, and how many."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -38,7 +39,7 @@ def for_pressure(
     target_percent = pressure.target_percent(config, resource)
     needed = total - being_freed - allocatable * target_percent // 100
     movable = (pod for pod in staying if not state.departures.comes_back(pod))
-    candidates = ranked(movable, use, config.max_grace_period_s)
+    candidates = ranked(movable, use, config.max_grace_period_s, snapshot.work_s)
     online_percent = (total - sum(use.values())) * 100 // allocatable
     if online_percent >= pressure.watermarks(config, resource)[1]:
         why = f"online use alone is {online_percent}%, so BE pods should run elsewhere"
@@ -103,16 +104,22 @@ def for_withdrawal(
 
 
 def ranked(
-    pods: Iterable[Workload], use: Mapping[str, int], max_grace_s: int
+    pods: Iterable[Workload],
+    use: Mapping[str, int],
+    max_grace_s: int,
+    work_s: Mapping[str, float] | None = None,
 ) -> tuple[Victim, ...]:
-    """The lowest priority first, and then whoever frees the most.
+    """The lowest priority first; then the least `work_s` for what it frees; then who frees most.
 
     A grace period of 0 would delete the Pod while its processes still hold what it frees.
     """
-    in_order = sorted(
-        (pod for pod in pods if pod.evictable),
-        key=lambda pod: (pod.priority, -use.get(pod.uid, 0), pod.reference.path),
-    )
+
+    def position(pod: Workload) -> tuple[int, float, int, str]:
+        frees = use.get(pod.uid, 0)
+        loss = 0 if work_s is None else work_s.get(pod.uid, 0) / frees if frees else math.inf
+        return pod.priority, loss, -frees, pod.reference.path
+
+    in_order = sorted((pod for pod in pods if pod.evictable), key=position)
     return tuple(
         Victim(pod.reference, max(1, min(pod.grace_period_s, max_grace_s)), use.get(pod.uid, 0))
         for pod in in_order

@@ -41,7 +41,7 @@ def order(
     if available >= reserve // 2:
         needed -= awaited
     staying = (pod for pod in snapshot.pods if pod.uid in use and snapshot.is_live(pod))
-    candidates = ranked(unhurried, use, grace_s) + ranked(staying, use, grace_s)
+    candidates = ranked(unhurried, use, grace_s) + ranked(staying, use, grace_s, snapshot.work_s)
     if needed <= 0 or not candidates:
         return None
     reason = f"{short.reason}; {wording.amount(MEMORY, needed)} must go"

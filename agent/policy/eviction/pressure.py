@@ -4,7 +4,8 @@
 
 While it is tainted the offer is at its floor. While it is capped, `headroom` says what may be
 offered of the resources that were scarce. Each eviction starts the hold anew, and nothing else
-does, since the taint keeps online pods away too.
+does, since the taint keeps online pods away too. Under `fill` a tainted node is mostly only closed
+to batch work, by its offer, and the Node gets no taint.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -17,11 +18,13 @@ from agent.model.names import CPU, MEMORY
 from agent.model.node import Aftermath, NodeView
 from agent.model.plan import EvictionOrder
 from agent.model.snapshot import Snapshot
+from agent.model.workload import Workload
 from agent.policy.eviction import departures
 from agent.policy.eviction.departures import Departures, Request
 
 # Stopping right at the watermark would bring the next eviction with the next ripple.
 MARGIN_PERCENT = 5
+NO_WATERMARK = 10**9
 # A pod that requested at least this share of its use counts as having requested all of it.
 _HONEST_PERCENT = 90
 
@@ -32,6 +35,8 @@ class PressureState(Struct, frozen=True):
     hits: Mapping[str, int] = {}  # Checks in a row at the high watermark.
     causes: frozenset[str] = frozenset()  # Resources that have not come down since an eviction.
     tainted: bool = False
+    # The offer could not keep a victim's replacement away. Only then does `fill` write the taint.
+    has_bare_victims: bool = False
     reason: str = "no resource is under pressure"
     held_from: float | None = None  # The last eviction or, before any, the start of the taint.
     is_refused: bool = False  # No eviction has followed the last order.
@@ -70,6 +75,7 @@ def inherited(node: NodeView, now: float) -> PressureState:
     return PressureState(
         causes=causes,
         tainted=node.tainted,
+        has_bare_victims=node.tainted,
         reason=reason,
         held_from=held_from if node.tainted or left != Aftermath() else None,
         is_refused=left.held_from_s is not None,
@@ -224,6 +230,11 @@ def explain(resource: str, percent: int, hits: int, config: Evicting) -> str:
     )
 
 
+def is_bare(pod: Workload, batch_names: Mapping[str, str]) -> bool:
+    """Whether it requests no batch resource."""
+    return pod.batch_requests.keys().isdisjoint(batch_names.values())
+
+
 def listed(resources: Iterable[str]) -> str:
     return " or ".join(sorted(resources))
 
@@ -241,6 +252,8 @@ def _after_eviction(
             shares[resource] = max(1, requested * 100 // used)
             fits.pop(resource, None)
     state = replace(state, evicted=evicted, requested_percent=shares, fits=fits)
+    if request.needs_taint and is_bare(request.pod, batch_names):
+        state = replace(state, has_bare_victims=True)
     if not request.needs_taint:
         return state if state.tainted else replace(state, held_from=now)
     reason = state.reason if state.tainted else f"{request.pod.reference} was evicted"

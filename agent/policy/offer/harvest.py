@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from agent.config.sections import RESOURCES, Config, Policy
-from agent.model.names import MEMORY
+from agent.model.names import CPU, MEMORY
 from agent.model.plan import EvictionOrder, Offer
 from agent.model.snapshot import Snapshot
 from agent.policy.eviction import choice, pressure
@@ -14,9 +14,10 @@ from agent.policy.memory.shortage import ShortageState
 from agent.policy.offer import floor, headroom, oversubscription
 from agent.policy.offer.floor import Handover
 from agent.policy.offer.oversubscription import OfferState
-from agent.policy.options import Options
+from agent.policy.options import Options, policy_of
 
 PAUSED = "Pumice is paused"
+_CLOSED = "BE pods are being evicted for memory"
 _UNWRITABLE = "the agent cannot write to cgroups, so batch limits would not hold"
 
 
@@ -38,9 +39,11 @@ def relieve(
     after, pressured = pressure.check(after, snapshot, section, percents)
     if after.causes and pressured is not None and not is_short:
         after = pressure.relieved(after, snapshot, section, percents)
-        if offer.policy is Policy.PEAK and _has_followed(offer, before):
+        if offer.policy in (Policy.PEAK, Policy.FILL) and _has_followed(offer, before):
             after = _left_to_peak(after, offer, snapshot, config, options, percents)
     after = pressure.aged(after, snapshot.now, section)
+    if after.has_bare_victims and not after.tainted:
+        after = replace(after, has_bare_victims=False)
 
     due = {
         r: order
@@ -50,7 +53,9 @@ def relieve(
     reason = "; ".join(pressure.explain(r, percents[r], after.hits[r], section) for r in due)
     for resource, order in due.items():
         after = pressure.pressed(after, resource, reason, snapshot.now)
-        after = pressure.ordered(after, snapshot, order, resource)
+        after = _note_bare(
+            pressure.ordered(after, snapshot, order, resource), order, snapshot, names
+        )
     if after.causes:
         after = headroom.advance(_note_unmetered(after, names), snapshot, section, names)
     return after, list(due.values())
@@ -77,9 +82,14 @@ def relieve_shortage(
         )
     if needs_taint:
         state = pressure.pressed(state, MEMORY, short.room_reason or short.reason, snapshot.now)
+        state = _note_bare(state, order, snapshot, options.batch_names) if order else state
     elif order and not state.causes:
         state = replace(state, reason=short.room_reason or short.reason)
     return pressure.ordered(state, snapshot, order, MEMORY, needs_taint) if order else state
+
+
+def writes_taint(state: PressureState, policy: Policy) -> bool:
+    return state.tainted and (policy is not Policy.FILL or state.has_bare_victims)
 
 
 def offers(
@@ -90,18 +100,21 @@ def offers(
     options: Options,
     handover: Handover | None = None,
     room_reason: str = "",
+    is_starving: bool = False,
 ) -> dict[str, Offer]:
     """By resource name: the policy's offer, under any cap and above the floor."""
-    result = {}
+    result, policy = {}, policy_of(options, config)
     for resource in RESOURCES:
         name = options.batch_names[resource]
         offer = oversubscription.proposal(
             state, snapshot, config.oversubscription, options, resource
         )
-        cap, kept = _cap(pressed, snapshot, config, resource), handover
+        cap, kept = _cap(pressed, snapshot, config, resource, policy), handover
         if room_reason and resource == MEMORY:
             # What a preempted pod gives up is for the online pods too.
             cap, kept = Offer(0, room_reason), None
+        if is_starving and resource == CPU:
+            cap = Offer(0, "BE pods were evicted, since online work leaves them no CPU")
         if cap and (offer is None or not cap.value or cap.value < (offer.value or 0)):
             offer = cap if offer else Offer(0, cap.reason)
         if offer:
@@ -110,19 +123,26 @@ def offers(
 
 
 def _cap(
-    pressed: PressureState | None, snapshot: Snapshot, config: Config, resource: str
+    pressed: PressureState | None, snapshot: Snapshot, config: Config, resource: str, policy: Policy
 ) -> Offer | None:
     if config.mode.pause:
         return Offer(0, PAUSED)
     if not snapshot.kernel.is_writable:
         return Offer(0, _UNWRITABLE)
     if pressed and pressed.tainted:
-        return Offer(0, "the node is tainted")
+        return Offer(0, "the node is tainted" if writes_taint(pressed, policy) else _CLOSED)
     if pressed and resource in pressed.causes:
         target = pressure.target_percent(config.evicting, resource)
         reason = f"no more {resource} fits under {target}%, and pods were evicted for it"
         return Offer(headroom.cap(pressed, resource), reason)
     return None
+
+
+def _note_bare(
+    state: PressureState, order: EvictionOrder, snapshot: Snapshot, batch_names: Mapping[str, str]
+) -> PressureState:
+    is_bare = any(pressure.is_bare(p, batch_names) for p in choice.first_victims(order, snapshot))
+    return replace(state, has_bare_victims=True) if is_bare and state.tainted else state
 
 
 def _note_unmetered(state: PressureState, batch_names: Mapping[str, str]) -> PressureState:
@@ -151,7 +171,7 @@ def _left_to_peak(
     options: Options,
     percents: Mapping[str, int],
 ) -> PressureState:
-    """`peak` stays under the high watermark by itself, so it need not wait for the hold's end."""
+    """`peak` and `fill` stay under the high watermark by themselves, so they need no hold."""
     if (
         not state.causes
         or (state.tainted and state.unmetered)

@@ -1,4 +1,4 @@
-"""How much to offer batch pods: by Volcano's `extend` formula or by `peak`, above a floor."""
+"""How much to offer batch pods: by Volcano's `extend` formula, `peak` or `fill`, above a floor."""
 
 from collections.abc import Mapping
 from itertools import count
@@ -12,7 +12,8 @@ from agent.model.names import CPU
 from agent.model.plan import Offer
 from agent.model.snapshot import Amounts, Snapshot, Usage
 from agent.policy.eviction.pressure import watermarks
-from agent.policy.offer import floor, peak
+from agent.policy.offer import fill, floor, peak
+from agent.policy.offer.fill import FillState
 from agent.policy.offer.peak import Forecast, PeakState
 from agent.policy.options import Options, policy_of
 from kube.quantity import INT64_MAX
@@ -24,16 +25,22 @@ _FINE_REPORT_EVERY, _FINE_DEAD_BAND_PERCENT = 6, 1
 
 
 class OfferState(Struct, frozen=True):
-    """Both policies are fed all the time, so that a switch between them needs no warm-up."""
+    """All policies are fed all the time, so that a switch between them needs no warm-up."""
 
     samples: Mapping[str, tuple[int, ...]] = {}  # For `extend`, oldest first.
     peak: PeakState = field(default_factory=PeakState)
+    fill: FillState = field(default_factory=FillState)
     sampled_at: float | None = None
     reports: int = 0
     online: Amounts = {}  # At the last sample.
     policy: Policy | None = None  # That the rest is from.
     held: Amounts = {}  # The offer, steadied by the dead band.
-    forecasts: Mapping[str, Forecast] = {}  # That `peak` made it from.
+    forecasts: Mapping[str, Forecast] = {}  # That `peak` or `fill` made it from.
+
+    @property
+    def history(self) -> "OfferState":
+        """What outlasts a time in which nothing is offered."""
+        return OfferState(peak=self.peak, fill=self.fill)
 
 
 def advance(state: OfferState, snapshot: Snapshot, config: Config, options: Options) -> OfferState:
@@ -54,28 +61,34 @@ def advance(state: OfferState, snapshot: Snapshot, config: Config, options: Opti
         samples[resource] = (*samples.get(resource, ())[1 - _HISTORY_LENGTH :], sample)
     online = _online(usage, taken)
     learnt = peak.advance(state.peak, snapshot, online)
+    filled = fill.advance(state.fill, snapshot, online)
 
     policy, forecasts = policy_of(options, config), {}
     if policy is Policy.EXTEND:
         fresh = {resource: weighted_mean(samples[resource]) for resource in taken}
     else:
-        for r in online:
+        if policy is Policy.FILL:
+            forecasts = fill.forecasts(filled, learnt, snapshot, config.fill, online)
+        for r in online if policy is Policy.PEAK else ():
             high_percent = watermarks(config.evicting, r)[1]
             if forecast := peak.forecast(learnt, r, allocatable[r], high_percent):
                 forecasts[r] = forecast
         fresh = {resource: forecast.offer for resource, forecast in forecasts.items()}
     reports, held = state.reports + 1, state.held
-    band = _DEAD_BAND_PERCENT if reports % _FINE_REPORT_EVERY else _FINE_DEAD_BAND_PERCENT
     if policy is not state.policy or any(
-        resource not in held
-        or (_has_moved(held[resource], amount, band) and resource in section.resources)
-        for resource, amount in fresh.items()
+        r not in held
+        or (
+            abs(amount - held[r]) * 100 > _dead_band(policy, reports, held[r], allocatable[r])
+            and r in section.resources
+        )
+        for r, amount in fresh.items()
     ):
         held = {**held, **fresh}
-        forecasts = {**state.forecasts, **forecasts} if policy is Policy.PEAK else {}
+        forecasts = {**state.forecasts, **forecasts} if policy is not Policy.EXTEND else {}
     else:
         forecasts = dict(state.forecasts)
-    return OfferState(samples, learnt, usage.measured_at, reports, online, policy, held, forecasts)
+    sampled_at = usage.measured_at
+    return OfferState(samples, learnt, filled, sampled_at, reports, online, policy, held, forecasts)
 
 
 def weighted_mean(samples: tuple[int, ...]) -> int:
@@ -122,8 +135,11 @@ def requested(snapshot: Snapshot, name: str) -> int:
     return floor.of(snapshot, name)
 
 
-def _has_moved(held: int, fresh: int, dead_band_percent: int) -> bool:
-    return abs(fresh - held) * 100 > held * dead_band_percent
+def _dead_band(policy: Policy, reports: int, held: int, allocatable: int) -> int:
+    """In hundredths. The figures of `fill` are steady as they are, and its aim is the last job."""
+    if policy is Policy.FILL:
+        return allocatable * _FINE_DEAD_BAND_PERCENT
+    return held * (_DEAD_BAND_PERCENT if reports % _FINE_REPORT_EVERY else _FINE_DEAD_BAND_PERCENT)
 
 
 def _taken(snapshot: Snapshot, usage: Usage) -> dict[str, int]:

@@ -54,16 +54,24 @@ class Forecast(Struct, frozen=True):
     charged: int
     share_percent: int
     history_s: int
+    allowance: int = 0  # For growth that a short history has not shown.
+    is_fill: bool = False
 
     @property
     def offer(self) -> int:
-        return max(0, self.ceiling - self.predicted - self.charged) * self.share_percent // 100
+        room = self.ceiling - self.predicted - self.charged - self.allowance
+        return max(0, room) * self.share_percent // 100
 
     def explain(self, resource: str) -> str:
         ceiling, predicted, charged = (
             wording.amount(resource, each) for each in (self.ceiling, self.predicted, self.charged)
         )
-        text = f"{ceiling} fit under the {resource} watermark, online use may peak at {predicted}"
+        if self.is_fill and resource == CPU:
+            return f"online work typically uses {predicted} of {ceiling}"
+        bound = "ceiling" if self.is_fill else "watermark"
+        text = f"{ceiling} fit under the {resource} {bound}, online use may peak at {predicted}"
+        if self.allowance:
+            text += f", plus {wording.amount(resource, self.allowance)} while the history is short"
         if self.charged:
             text += f", plus {charged} for new online pods"
         if self.share_percent < 100:
@@ -79,6 +87,11 @@ def restored(peaks: Mapping[str, Sequence[int]], missed_s: float = 0) -> PeakSta
     return PeakState(histories)
 
 
+def by_hour(peaks: Sequence[int]) -> list[int]:
+    """The highest of each hour's buckets, oldest first. The oldest hour may be a short one."""
+    return [max(peaks[max(0, end - _HOUR) : end]) for end in range(len(peaks), 0, -_HOUR)][::-1]
+
+
 def advance(state: PeakState, snapshot: Snapshot, online: Amounts) -> PeakState:
     now, histories = snapshot.now, dict(state.histories)
     for resource, amount in online.items():
@@ -89,7 +102,7 @@ def advance(state: PeakState, snapshot: Snapshot, online: Amounts) -> PeakState:
         # A history that was restored has measured the pods that are already running.
         earlier = {p.uid: -math.inf for p in pods if p.running_ids and state.histories}
     since = {p.uid: earlier.get(p.uid, now) for p in pods if p.running_ids or p.uid in earlier}
-    return PeakState(histories, since, _charges(snapshot, pods, since) if pods else {})
+    return PeakState(histories, since, charges(snapshot, pods, since) if pods else {})
 
 
 def forecast(
@@ -145,7 +158,7 @@ def _predict(peaks: tuple[int, ...]) -> int:
     return max(levels[0] + rise, *peaks[-_RECENT_BUCKETS:], *yesterday)
 
 
-def _charges(snapshot: Snapshot, pods: Sequence[Workload], since: Mapping[str, float]) -> Amounts:
+def charges(snapshot: Snapshot, pods: Sequence[Workload], since: Mapping[str, float]) -> Amounts:
     """A new pod's requests, which fade as its use shows in the history."""
     cpu = memory = 0.0
     has_exclusive_cores = snapshot.usage is not None and snapshot.usage.has_exclusive_cores

@@ -11,8 +11,8 @@ class Use(Struct, frozen=True):
     online: int | None
     judged_percent: int | None  # What is compared with the watermarks.
     judges_online_only: bool
-    low_percent: int
-    high_percent: int
+    low_percent: int | None  # `fill` has none for the CPU.
+    high_percent: int | None
     high_checks: int
     high_checks_to_evict: int | None  # None while eviction is off.
 
@@ -31,6 +31,14 @@ class Peak(Struct, frozen=True):
     history_seconds: int
 
 
+class Fill(Struct, frozen=True):
+    ceiling: int
+    predicted: int  # For the CPU, the typical use.
+    charged: int
+    allowance: int  # While the history is short.
+    history_seconds: int
+
+
 class Offer(Struct, frozen=True):
     name: str
     extend: Extend | None
@@ -40,6 +48,7 @@ class Offer(Struct, frozen=True):
     decided: int | None
     published: int | None
     reason: str
+    fill: Fill | None = None
 
 
 class Taint(Struct, frozen=True):

@@ -25,6 +25,7 @@ class Reading:
     limit_bytes: int | None = None
     burst_millicores: int | None = None
     throttled: bool = False
+    work_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def _reading(
         limit_millicores=in_force(Knob.QUOTA),
         limit_bytes=in_force(Knob.MEMORY_LIMIT),
         burst_millicores=sum(part.get(Knob.BURST, 0) for part in parts) or None,
+        work_s=after.cpu_ns / 1e9,
         throttled=after.throttled_periods > before.throttled_periods,
     )
 

@@ -32,7 +32,11 @@ def build(
         CPU: {uid: each.millicores or 0 for uid, each in readings.items()},
         MEMORY: {uid: each.memory_bytes or 0 for uid, each in readings.items()},
     }
-    budget = state.throttle.budget
+    budget, work_s = state.throttle.budget, None
+    evicted_for: tuple[str, ...] = RESOURCES if Feature.EVICTION in active else ()
+    if policy_of(insight.situation.options, config) is Policy.FILL:
+        work_s = {uid: each.work_s for uid, each in readings.items()}
+        evicted_for = tuple(r for r in evicted_for if r != CPU)
     return model.Report(
         version=model.VERSION,
         time=logs.timestamp(time.time()),
@@ -60,7 +64,7 @@ def build(
             if not pod.gone_for_scheduler
         ),
         next_evictions={
-            r: _victims(insight, config, use[r]) if Feature.EVICTION in active else ()
+            r: _victims(insight, config, use[r], work_s) if r in evicted_for else ()
             for r in RESOURCES
         },
         warnings=tuple(model.Notice(str(n.subject), n.reason, n.message) for n in insight.notices),
@@ -112,8 +116,8 @@ def _use(
         online=online,
         judged_percent=percent,
         judges_online_only=online_only,
-        low_percent=low_percent,
-        high_percent=high_percent,
+        low_percent=None if high_percent == pressure.NO_WATERMARK else low_percent,
+        high_percent=None if high_percent == pressure.NO_WATERMARK else high_percent,
         high_checks=pressed.hits.get(resource, 0) if pressed else 0,
         high_checks_to_evict=config.evicting.high_usage_count_limit if pressed else None,
     )
@@ -122,11 +126,15 @@ def _use(
 def _offer(insight: Insight, resource: str, is_on: bool) -> model.Offer:
     state, name = insight.state.offer, insight.situation.options.batch_names[resource]
     decided = insight.offers.get(name)
-    extend = peak = None
+    extend = peak = fill = None
     if state.policy is Policy.EXTEND and (samples := state.samples.get(resource)):
         mean = oversubscription.weighted_mean(samples)
         extend = model.Extend(insight.situation.options.ratio_percent, samples, mean)
-    if cast := state.forecasts.get(resource):
+    if (cast := state.forecasts.get(resource)) and cast.is_fill:
+        fill = model.Fill(
+            cast.ceiling, cast.predicted, cast.charged, cast.allowance, cast.history_s
+        )
+    elif cast:
         peak = model.Peak(
             cast.ceiling, cast.predicted, cast.charged, cast.share_percent, cast.history_s
         )
@@ -135,6 +143,7 @@ def _offer(insight: Insight, resource: str, is_on: bool) -> model.Offer:
         name=name,
         extend=extend,
         peak=peak,
+        fill=fill,
         computed=state.held.get(resource),
         floor=oversubscription.requested(insight.snapshot, name),
         decided=decided.value if decided else None,
@@ -204,10 +213,12 @@ def _pod(
     )
 
 
-def _victims(insight: Insight, config: Config, use: Mapping[str, int]) -> tuple[model.Victim, ...]:
+def _victims(
+    insight: Insight, config: Config, use: Mapping[str, int], work_s: Mapping[str, float] | None
+) -> tuple[model.Victim, ...]:
     pods = insight.snapshot.roster.live_batch
     priorities = {pod.uid: pod.priority for pod in pods}
     return tuple(
         model.Victim(victim.reference.path, priorities[victim.reference.uid], victim.frees)
-        for victim in choice.ranked(pods, use, config.evicting.max_grace_period_s)
+        for victim in choice.ranked(pods, use, config.evicting.max_grace_period_s, work_s)
     )

@@ -43,7 +43,7 @@ def explain(insight: Insight, config: Config, percents: Mapping[str, int]) -> Ta
         )
     return Taint(
         present,
-        state.tainted,
+        plan.node.tainted,
         state.reason,
         causes,
         _shortage(insight, config) if state.tainted else None,
@@ -60,7 +60,7 @@ def _under_low(config: Config, resource: str, percents: Mapping[str, int]) -> st
 
 def _is_left_to_the_offer(insight: Insight, config: Config, state: PressureState) -> bool:
     return (
-        insight.state.offer.policy is Policy.PEAK
+        insight.state.offer.policy in (Policy.PEAK, Policy.FILL)
         and state.causes.isdisjoint(state.unmetered)
         and state.causes <= config.oversubscription.resources
     )

@@ -1,4 +1,4 @@
-"""`pumice simulate`: what colocation would gain on a node, from a record of its use."""
+"""`pumice simulate`: what colocation would gain on nodes, from a record of their use."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from agent.config.sections import Policy
 from agent.tools.commands.config import node_label_flag
@@ -17,6 +18,7 @@ from kube.flags import Command, object_name
 from kube.text import quoted
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DURATION = Seconds("1s", "366d", needs_unit=True)
 
 
 def _duration_flag(
@@ -26,11 +28,15 @@ def _duration_flag(
     return click.option(
         name,
         variable,
-        type=Seconds("1s", "366d", needs_unit=True),
+        type=_DURATION,
         default=default,
         callback=lambda _context, _parameter, seconds: round(seconds),
         help=help,
     )
+
+
+def _job_length(context: click.Context, parameter: click.Parameter, text: str) -> int | None:
+    return None if text.lower() == "mix" else round(_DURATION.convert(text, parameter, context))
 
 
 def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> tzinfo | None:
@@ -59,7 +65,7 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("source", metavar="TRACE", required=False)
+@click.argument("sources", metavar="[TRACE]...", nargs=-1)
 @click.option("--sample", is_flag=True, help="Use the trace that comes with Pumice.")
 @click.option(
     "--oversubscription-policy",
@@ -95,7 +101,15 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
     callback=_a_number,
     help="Its share of memory; else the same.",
 )
-@_duration_flag("--job-length", "job_s", "1h", help="How long a job runs.")
+@click.option(
+    "--job-length",
+    "job_s",
+    default="1h",
+    metavar="DURATION",
+    callback=_job_length,
+    help="How long a job runs; or mix, for the lengths of real jobs.",
+)
+@click.option("--compare", is_flag=True, help="Replay every policy for a fleet too.")
 @click.option("--bounds", is_flag=True, help="Also extend at ratio 100, and an oracle.")
 @click.option(
     "--chart",
@@ -116,7 +130,7 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 @click.option(
     "--time-zone", metavar="ZONE", callback=_zone, help="CSV: for times with none; else UTC."
 )
-@click.option("--node", callback=object_name, help="Prometheus: the node whose pods to replay.")
+@click.option("--node", callback=object_name, help="Prometheus: only this node.")
 @click.option("--query", metavar="PROMQL", help="Prometheus: your own query for CPU use.")
 @click.option("--memory-query", metavar="PROMQL", help="Prometheus: your own query for memory use.")
 @_duration_flag("--span", "span_s", "14d", help="Prometheus: how far back from now.")
@@ -125,25 +139,27 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 @click.option("--ca-file", type=_FILE, help="Prometheus: the CA certificate to trust.")
 @click.pass_context
 def simulate(context: click.Context, /, **flags: Any) -> None:
-    """Show what each policy would gain on a node. Needs no root or cluster.
+    """Show what each policy would gain on a node or a fleet. Needs no root or cluster.
 
-    Replays the node's online use against an endless queue of batch jobs. TRACE is a CSV file of
-    time and CPU percent, with optional memory percent; - for standard input; or the http(s)://
-    address of a Prometheus.
+    Replays each node's online use against an endless queue of batch jobs. TRACE is a CSV file of
+    time and CPU percent, with optional memory percent and host; a folder of such files; - for
+    standard input; or the http(s):// address of a Prometheus.
     """
-    if (flags["source"] is not None) == flags["sample"]:
+    sources = flags["sources"]
+    if bool(sources) == flags["sample"]:
         raise click.UsageError("give either a TRACE or --sample")
-    is_server = bool(re.match("https?://", flags["source"] or "", re.IGNORECASE))
+    is_server = any(re.match("https?://", each, re.IGNORECASE) for each in sources)
+    if is_server and len(sources) > 1:
+        raise click.UsageError("give the address of a Prometheus alone")
     kind, other = ("Prometheus", "CSV") if is_server else ("CSV", "Prometheus")
+    given = {n for n in flags if context.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     for option in context.command.params:
-        is_given = (
-            context.get_parameter_source(option.name or "")
-            is click.core.ParameterSource.COMMANDLINE
-        )
-        if is_given and (getattr(option, "help", None) or "").startswith(f"{other}:"):
+        if option.name in given and (getattr(option, "help", None) or "").startswith(f"{other}:"):
             raise click.UsageError(f"{option.opts[0]} is for {other}, and this trace is {kind}")
-    if is_server and bool(flags["node"]) == bool(flags["query"]):
+    if flags["node"] and flags["query"]:
         raise click.UsageError("give either --node or --query")
+    if flags["memory_query"] and not (flags["node"] or flags["query"]):
+        raise click.UsageError("--memory-query needs --node or --query")
     if flags["span_s"] < flags["step_s"]:
         raise click.UsageError("--span must be at least one --step")
     if flags["labels"] and not flags["config"]:
@@ -151,4 +167,4 @@ def simulate(context: click.Context, /, **flags: Any) -> None:
 
     from agent.tools.commands.simulation import run
 
-    run(flags, is_server)
+    run(flags | {"knows_cores": "cores" in given}, is_server)

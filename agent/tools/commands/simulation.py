@@ -2,32 +2,52 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from agent.config.document import ConfigError, parse
+from agent.config.document import ConfigError, Document, parse
 from agent.config.manifest import MAX_FILE_BYTES, find_source
 from agent.config.sections import Config, Policy
 from agent.policy.options import Options
-from agent.tools.simulate import prometheus, report
+from agent.tools.simulate import figures, prometheus, report
 from agent.tools.simulate.columns import Choices
 from agent.tools.simulate.compare import Comparison, compare
-from agent.tools.simulate.csv_trace import Hints, read_csv
-from agent.tools.simulate.model import Scenario, Trace
+from agent.tools.simulate.csv_trace import Hints
+from agent.tools.simulate.files import read_nodes
+from agent.tools.simulate.model import Node, Scenario
 from agent.tools.simulate.readings import TraceError, Units, Warn
-from agent.tools.simulate.table import MAX_BYTES
 from kube.sources.errors import SourceError
 from kube.text import printable
 
 Flags = dict[str, Any]
+
+_MOST_WARNINGS = 30
+
+
+@dataclass
+class _Schedule:
+    """The configuration at each time, in a form that can be sent to another process."""
+
+    document: Document
+    labels: dict[str, str]
+
+    def __post_init__(self) -> None:
+        self._by_minute: dict[int, Config] = {}  # Schedules are no finer.
+        self._distinct: dict[Config, Config] = {}
+
+    def __call__(self, time_s: float) -> Config:
+        if (minute := int(time_s // 60)) not in self._by_minute:
+            config = self.document.for_node(self.labels, minute * 60)
+            self._by_minute[minute] = self._distinct.setdefault(config, config)
+        return self._by_minute[minute]
 
 
 def run(flags: Flags, is_server: bool) -> None:
@@ -44,29 +64,26 @@ def run(flags: Flags, is_server: bool) -> None:
     )
     options = Options(ratio_percent=flags["ratio"], policy=Policy(flags["policy"]))
     warnings: list[str] = []
-    trace = (_query if is_server else _read)(flags, warnings.append)
-    for warning in dict.fromkeys(warnings):
+    nodes = (_query if is_server else _read)(flags, warnings.append)
+    distinct = list(dict.fromkeys(warnings))
+    for warning in distinct[:_MOST_WARNINGS]:
         click.echo(f"Warning: {warning}", err=True)
-    with _progress() as advance:
-        comparison = compare(
-            trace,
-            scenario,
-            options,
-            flags["bounds"],
-            lambda name, done: advance(f"Replaying {name}", done),
-        )
+    if hidden := len(distinct[_MOST_WARNINGS:]):
+        click.echo(f"Warning: and {hidden:,} more warnings", err=True)
+    with_others = len(nodes) == 1 or flags["compare"] or flags["bounds"]
+    with _progress("Replaying") as advance:
+        comparison = compare(nodes, scenario, options, with_others, flags["bounds"], advance)
     if draw:  # First, since a reader such as `head` ends the command early.
         with _blaming(str(flags["chart"])):
-            draw(trace, comparison, flags["chart"])
+            draw(nodes, comparison, flags["chart"])
     if flags["as_json"]:
-        click.echo(json.dumps(report.as_json(trace, scenario, comparison), indent=2))
+        click.echo(json.dumps(figures.as_json(nodes, scenario, comparison), indent=2))
     else:
-        report.show(
-            trace, scenario, comparison, Console(markup=False, highlight=False, emoji=False)
-        )
+        console = Console(markup=False, highlight=False, emoji=False)
+        report.show(nodes, scenario, comparison, console)
 
 
-def _painter() -> Callable[[Trace, Comparison, Path], None]:
+def _painter() -> Callable[[Sequence[Node], Comparison, Path], None]:
     try:
         from agent.tools.simulate.chart import draw
     except ImportError:
@@ -87,40 +104,36 @@ def _configuration(file: BinaryIO, labels: dict[str, str]) -> Callable[[float], 
         raise click.ClickException(f"{where}{error}") from None
     for warning in (*source.warnings, *document.warnings):
         click.echo(f"Warning: {where}{warning}", err=True)
-    distinct: dict[Config, Config] = {}
-
-    @cache
-    def in_minute(minute: int) -> Config:  # Schedules are no finer.
-        config = document.for_node(labels, minute * 60)
-        return distinct.setdefault(config, config)
-
-    return lambda time_s: in_minute(int(time_s // 60))
+    return _Schedule(document, labels)
 
 
 def _units(flags: Flags) -> Units:
     return Units(flags["cpu_unit"], flags["memory_unit"], flags["cores"])
 
 
-def _read(flags: Flags, warn: Warn) -> Trace:
-    path = str(files("agent.tools.simulate") / "sample.csv") if flags["sample"] else flags["source"]
+def _read(flags: Flags, warn: Warn) -> list[Node]:
+    sources = flags["sources"] or [str(files("agent.tools.simulate") / "sample.csv")]
     columns = Choices(flags["time_column"], flags["cpu_column"], flags["memory_column"])
     hints = Hints(columns, _units(flags), flags["series"], flags["date_order"], flags["time_zone"])
-    with _blaming("<stdin>" if path == "-" else path), click.open_file(path, "rb") as file:
-        return read_csv(file.read(MAX_BYTES + 1), hints, warn)
+    try:
+        with _progress("Reading") as advance:
+            return read_nodes(sources, hints, warn, advance)
+    except TraceError as error:
+        raise click.ClickException(str(error)) from None
 
 
-def _query(flags: Flags, warn: Warn) -> Trace:
-    step_s = flags["step_s"]
+def _query(flags: Flags, warn: Warn) -> list[Node]:
+    step_s, name = flags["step_s"], flags["node"]
     period = prometheus.Period(int(time.time()) // step_s * step_s, flags["span_s"], step_s)
-    defaults = prometheus.node_queries(flags["node"], step_s) if flags["node"] else (None, None)
-    queries = prometheus.Queries(
-        defaults[0] or flags["query"], flags["memory_query"] or defaults[1]
-    )
     with _blaming("Prometheus"):
-        server = prometheus.Server(flags["source"], flags["token_file"], flags["ca_file"])
-    with _blaming(server.name), _progress() as advance:
-        source = prometheus.Source(server, period, warn, lambda done: advance("Querying", done))
-        return source.read(queries, _units(flags))
+        server = prometheus.Server(flags["sources"][0], flags["token_file"], flags["ca_file"])
+    with _blaming(server.name), _progress("Querying") as advance:
+        source = prometheus.Source(server, period, warn, advance)
+        if not (name or flags["query"]):
+            return source.read_fleet(_units(flags), flags["knows_cores"])
+        cpu, memory = prometheus.node_queries(name, step_s) if name else (flags["query"], None)
+        queries = prometheus.Queries(cpu, flags["memory_query"] or memory)
+        return [Node(name or "query", source.read(queries, _units(flags)))]
 
 
 @contextmanager
@@ -135,11 +148,16 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str, float], None]]:
+def _progress(what: str) -> Iterator[Callable[[float], None]]:
     console = Console(stderr=True)
-    columns = TextColumn("{task.description:20}"), BarColumn(), TaskProgressColumn()
+    columns = TextColumn(what), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    # It has no thread of its own, since workers are forked meanwhile.
     with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("", total=1)
-        yield lambda what, done: bar.update(task, description=what, completed=done)
+        yield lambda done: bar.update(task, completed=done, refresh=True)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from agent.config.document import ConfigError, parse
 from agent.config.sections import RESOURCES, Config, Policy
-from agent.model.names import CONFIGMAP_KEY, CONFIGMAP_NAME, CPU
+from agent.model.names import CONFIGMAP_KEY, CONFIGMAP_NAME, CPU, MEMORY
 from agent.policy.eviction.pressure import watermarks
 from agent.policy.options import Feature, policy_of
 from agent.policy.overrides import with_annotations
+from agent.policy.situation import with_policy
 from agent.tools.doctor.facts import Facts
 from agent.tools.doctor.findings import Finding, Verdict
 
@@ -29,6 +30,10 @@ def in_force(facts: Facts) -> InForce:
         config, problems = with_annotations(config, node.annotations)
         fix = "Correct or remove the annotation"
         findings += [Finding("annotations", Verdict.WARNING, text, fix) for text in problems]
+    config, why_not_fill = with_policy(facts.options, config)
+    if why_not_fill:
+        fix, features = "Turn CPU priority on, or choose peak", (Feature.OVERSUBSCRIPTION,)
+        findings.append(Finding("policy", Verdict.PARTLY, why_not_fill, fix, features))
     return InForce(config, valid is not None, findings)
 
 
@@ -106,6 +111,8 @@ def _online_percents(facts: Facts) -> dict[str, int]:
 
 
 def _watermarks(config: Config, policy: Policy, resource: str, percent: int) -> Finding:
+    if policy is Policy.FILL:
+        return _ceiling(config, resource, percent)
     low, high = watermarks(config.evicting, resource)
     key = f"evicting{'CPU' if resource == CPU else 'Memory'}"
     use = f"Online {resource} use is {percent}%"
@@ -122,6 +129,16 @@ def _watermarks(config: Config, policy: Policy, resource: str, percent: int) -> 
         detail = f"{use}; the watermarks are {low}% and {high}%"
         return Finding("watermarks", Verdict.WORKS, detail, features=_HARVESTING)
     return Finding("watermarks", Verdict.PARTLY, detail, fix, _HARVESTING)
+
+
+def _ceiling(config: Config, resource: str, percent: int) -> Finding:
+    use, ceiling = f"Online {resource} use is {percent}%", config.fill.memory_ceiling_percent
+    if resource == MEMORY and percent >= ceiling:
+        detail = f"{use}, at or over the ceiling of fill, {ceiling}%: no memory is offered"
+        fix = "If that use is normal, raise fillConfig.memoryCeilingPercent, or use another node"
+        return Finding("watermarks", Verdict.PARTLY, detail, fix, _HARVESTING)
+    rest = "the rest" if resource == CPU else f"memory up to {ceiling}%"
+    return Finding("watermarks", Verdict.WORKS, f"{use}; fill offers {rest}", features=_HARVESTING)
 
 
 def _throttle(config: Config, online_percent: int | None) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ _NUMBER = re.compile(r"(%?) ?([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?)
 _LONGEST = 60
 _MISSING = frozenset(
     ("", "-", "--", "\u2013", "\u2014", "?", "\\n", "na", "n/a", "#n/a", "#nv", "#div/0!", "nan")
-) | {"null", "nil", "none", "undefined", "no data", "inf", "+inf", "-inf"}
+) | {"null", "nil", "none", "undefined", "no data", "<unknown>", "inf", "+inf", "-inf"}
 
 
 def is_missing(cell: str) -> bool:

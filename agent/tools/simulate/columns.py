@@ -11,10 +11,20 @@ from agent.tools.simulate.table import Row
 from kube.text import quoted
 
 _SAMPLE_ROWS = 100
+_ALL_CPUS = ("-1", "all")
 _TIME = re.compile(r"time|date|epoch|elapsed|zeit|^(ts?|seconds?|minutes?|hours?|days?)$", re.I)
 _CPU = re.compile(r"cpu|pro[cz]ess[oe]u?r", re.I)
 _MEMORY = re.compile(r"m[eé]m(?!ber|cache)|speicher|(?<![a-z])ram(?![a-z])", re.I)
 _UNUSED = re.compile(r"idle|free|avail", re.I)
+_IDLE = re.compile(r"(?<![a-z])(?<!non[-_ ])(?<!not[-_ ])idle", re.I)
+# Parts of CPU time, as sar, top, collectd, Telegraf and Grafana's node dashboard name them.
+_MODE = re.compile(
+    r"(?<![a-z])(us(e?r)?|sy(s|stem)?|nice|(io)?wait|(soft)?irqs?|soft|steal|guest|busy other)"
+    r"(?![a-z-])",
+    re.I,
+)
+_HOST = re.compile(r"(?=.*[\d.-])[a-z0-9][a-z0-9.-]*(:\d+)?", re.I)
+_STATISTIC = re.compile(r"(?<![a-z])(min|max|avg|mean|average|sum|count|load|p\d\d)", re.I)
 _BYTES = re.compile(r"bytes|(?<![a-z])[kmgt]i?b(?![a-z])", re.I)
 _PERCENT = re.compile(r"%|percent|pct|util", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|%|percent|utc|s|ms|[-:=+ ]*|[ymdhs:/. -]{8,}", re.I)
@@ -58,7 +68,20 @@ class Columns:
         others = [c for c in range(self._width) if c not in (self.time, self.clock, *dated)]
         numeric = [c for c in others if self._is_numeric(c)]
         self.labels = [c for c in others if c not in numeric]
-        self.cpu, self.memory = self._readings(numeric)
+        # sar has a row for each CPU, and one for all of them.
+        indexes = [c for c in others if self.name(c) == "CPU" and self._matching(_IDLE, numeric)]
+        if indexes and (totals := [row for row in self.rows if row.cell(indexes[0]) in _ALL_CPUS]):
+            self.rows, numeric = totals, [c for c in numeric if c != indexes[0]]
+        self.hosts = self._hosts(numeric)  # Each has one's CPU use.
+        self.cpu, self.memory = (self.hosts[0], None) if self.hosts else self._readings(numeric)
+        self.is_idle = not self.hosts and bool(self._matching(_IDLE, [self.cpu]))
+        if self.is_idle:
+            warn(f"{quoted(self.name(self.cpu))} was read as idle time, and the rest as use")
+        elif not self.hosts and self._matching(_MODE, [self.cpu]):
+            warn(
+                f"{quoted(self.name(self.cpu))} sounds like only one mode of CPU time, so use is "
+                "too low; give the total, or the idle time"
+            )
 
     def name(self, column: int) -> str:
         return self.header.cell(column)
@@ -91,6 +114,21 @@ class Columns:
     def _is_constant(self, column: int) -> bool:
         return len({row.cell(column) for row in self._sample}) == 1
 
+    def _hosts(self, numeric: list[int]) -> list[int]:
+        """A wide table has a column for each host, as Grafana exports it."""
+        named = [column for column in numeric if self.name(column)]
+        if len(named) < 2 or self._choices.cpu or self._choices.memory:
+            return []
+        kinds = (_CPU, _MEMORY, _IDLE, _MODE, _STATISTIC, _BYTES)
+        if not all(_HOST.fullmatch(self.name(c)) for c in named) or any(
+            self._matching(kind, named) == named for kind in kinds
+        ):
+            return []
+        if self._matching(_CPU, named) and self._matching(_MEMORY, named):
+            return []
+        self._warn(f"each of {len(named)} columns was read as the CPU use of one node")
+        return named
+
     def _readings(self, numeric: list[int]) -> tuple[int, int | None]:
         choices, memory = self._choices, None
         if choices.memory and choices.memory.lower() != "none":
@@ -109,7 +147,10 @@ class Columns:
         rest = [c for c in numeric if not self._matching(_MEMORY, [c])]
         named = [c for c in rest if self.name(c)]  # A data frame's index has no name.
         values = [c for c in rest if self.name(c).lower() == "value"]
-        candidates = self._matching(_CPU, numeric) or values or named or rest
+        idle = self._matching(_IDLE, rest)
+        parts = {*idle, *self._matching(_MODE, numeric)}
+        totals = [c for c in self._matching(_CPU, numeric) if c not in parts]
+        candidates = totals or idle or self._matching(_CPU, numeric) or values or named or rest
         if not candidates:
             row = self.rows[0]
             raise TraceError(
@@ -118,7 +159,7 @@ class Columns:
             )
         if len(candidates) > 1:
             raise self._ambiguous("CPU use", candidates, "--cpu-column")
-        if self._matching(_UNUSED, candidates):
+        if self._matching(_UNUSED, candidates) and "idle" not in self.name(candidates[0]).lower():
             raise self._not_use(candidates[0], "--cpu-column")
         return candidates[0]
 
@@ -157,6 +198,12 @@ class Columns:
     def _list(self, columns: Iterable[int]) -> str:
         names = [f"{c + 1} {quoted(self.name(c) or self.rows[0].cell(c))}" for c in columns]
         return ", ".join(names[:8]) + (", ..." if names[8:] else "")
+
+
+def is_no_host(name: str) -> bool:
+    """Whether it names a resource, a mode of CPU time or a statistic, and nothing more."""
+    kinds = (_CPU, _MEMORY, _IDLE, _MODE, _STATISTIC)
+    return not any(map(str.isdigit, name)) and any(kind.search(name) for kind in kinds)
 
 
 def _spread(rows: list[Row]) -> list[Row]:

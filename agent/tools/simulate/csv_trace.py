@@ -1,14 +1,19 @@
-"""Reads a trace from a CSV file."""
+"""Reads the traces in a CSV file."""
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from agent.tools.simulate import cells, times
-from agent.tools.simulate.columns import Choices, Columns
+from agent.tools.simulate.columns import Choices, Columns, is_no_host
 from agent.tools.simulate.model import Trace
 from agent.tools.simulate.readings import TraceError, Units, Value, Warn, to_trace
 from agent.tools.simulate.table import Row, read_rows
 from kube.text import quoted
+
+_HOSTS = re.compile(r"(host|node|instance|server|machine)([_ ]?(name|id))?|group|name", re.I)
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,36 @@ class Hints:
     zone: tzinfo | None = None
 
 
-def read_csv(content: bytes, hints: Hints, warn: Warn) -> Trace:
-    """Raises TraceError, and nothing else, for a file that is not a trace."""
+def read_hosts(content: bytes, hints: Hints, warn: Warn) -> dict[str, Trace]:
+    """By host, or under "" if it has one. Raises TraceError, and nothing else, for a bad file."""
     columns = Columns(read_rows(content), hints.columns, warn)
-    rows = _one_series(_timed_rows(columns, warn), columns, hints.series)
+    by_host = _by_host(_timed_rows(columns, warn), columns, hints.series)
+    if columns.hosts and len(by_host) > 1:
+        raise TraceError("both rows and columns seem to name hosts; choose with --cpu-column")
+    series = {host: (rows, columns.cpu) for host, rows in by_host.items()}
+    if columns.hosts:
+        series = {columns.name(column): (by_host[""], column) for column in columns.hosts}
+        if len(series) < len(columns.hosts):
+            raise TraceError(f"line {columns.header.line}: two columns have the same name")
+    if len(series) == 1:
+        ((rows, column),) = series.values()
+        return {"": _trace(rows, column, columns, hints, warn)}
+    traces = {}
+    for host, (rows, column) in series.items():
+        if sum(_value(row, column) is not None for row in rows) < 2:
+            warn(f"left out {quoted(host)}, which has CPU use at fewer than two times")
+        else:
+            traces[host] = _trace(rows, column, columns, hints, _about(host, warn))
+    if not traces:
+        raise TraceError("no host has CPU use at two times or more")
+    return traces
+
+
+def _about(host: str, warn: Warn) -> Warn:
+    return lambda warning: warn(f"{quoted(host)}: {warning}")
+
+
+def _trace(rows: list[Row], cpu_column: int, columns: Columns, hints: Hints, warn: Warn) -> Trace:
     _check_widths(rows, columns.header)
     texts = [row.cell(columns.time) for row in rows]
     if columns.clock is not None:
@@ -35,7 +66,9 @@ def read_csv(content: bytes, hints: Hints, warn: Warn) -> Trace:
         columns.name(columns.time), texts, lines, hints.date_order, hints.zone
     )
     times_s = column.read(warn)
-    cpu = [_value(row, columns.cpu) for row in rows]
+    cpu = [_value(row, cpu_column) for row in rows]
+    if columns.is_idle:
+        cpu = [value and value._replace(is_idle=True) for value in cpu]
     memory = None if columns.memory is None else [_value(row, columns.memory) for row in rows]
     return to_trace(times_s, cpu, memory, hints.units, lambda index: f"line {lines[index]}", warn)
 
@@ -60,26 +93,42 @@ def _timed_rows(columns: Columns, warn: Warn) -> list[Row]:
     return kept
 
 
-def _one_series(rows: list[Row], columns: Columns, wanted: str | None) -> list[Row]:
+def _by_host(rows: list[Row], columns: Columns, wanted: str | None) -> dict[str, list[Row]]:
     """A long table has a row for each time and host."""
     if wanted is not None:
         rows = [row for row in rows if wanted in row.cells]
         if not rows:
             raise TraceError(f"--series: no row has the cell {quoted(wanted)}")
     moments = [(row.cell(columns.time), row.cell(columns.clock or columns.time)) for row in rows]
-    for column in columns.labels:
-        labels = [row.cell(column) for row in rows]
-        names = list(dict.fromkeys(filter(None, labels)))
-        shares_times = len(set(zip(moments, labels, strict=True))) > 1.1 * len(set(moments))
-        names_hosts = columns.name(column).lower() in ("host", "node", "instance", "group")
-        if len(names) > 1 and (shares_times or names_hosts):
+
+    def tells_apart(column: int, known: Sequence[object]) -> bool:
+        pairs = zip(known, (row.cell(column) for row in rows), strict=True)
+        return len(set(pairs)) > 1.1 * len(set(known))
+
+    def names_in(column: int) -> list[str]:
+        return list(dict.fromkeys(filter(None, (row.cell(column) for row in rows))))
+
+    several = [c for c in columns.labels if len(names_in(c)) > 1]
+    named = [c for c in several if _HOSTS.fullmatch(columns.name(c))]
+    hosts = named or [c for c in several if tells_apart(c, moments)]
+    host = max(hosts, key=lambda column: len(names_in(column)), default=None)
+    keys = [
+        (at, "" if host is None else row.cell(host)) for at, row in zip(moments, rows, strict=True)
+    ]
+    # Rows of several metrics, modes or statistics are not several nodes.
+    for column in several:
+        names = names_in(column)
+        if tells_apart(column, keys) or (column == host and any(map(is_no_host, names))):
             shown = ", ".join(map(quoted, names[:5])) + (", ..." if names[5:] else "")
-            line = rows[labels.index(names[1])].line
+            line = next(row.line for row in rows if row.cell(column) == names[1])
             raise TraceError(
                 f"line {line}: column {column + 1} has {len(names)} series ({shown}); "
                 "choose one with --series"
             )
-    return rows
+    found = defaultdict(list)
+    for (_, name), row in zip(keys, rows, strict=True):
+        found[name].append(row)
+    return found
 
 
 def _check_widths(rows: list[Row], header: Row) -> None:

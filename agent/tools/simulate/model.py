@@ -1,16 +1,18 @@
 """What a simulation takes and gives."""
 
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent.config.sections import Config
 
 # A pause of more than this many usual steps is a gap in the recording.
 _GAP_FROM_STEPS = 12
 _DEFAULTS = Config()
+RAISED_BY_PERCENT = 10  # Of the node. The gain from offering so much more is estimated.
 
 
 class Span(NamedTuple):
@@ -37,15 +39,25 @@ class Trace:
         return list(map(Span, self.times_s, [*durations_s, usual_s], self.cpu_percent, memory))
 
 
+class Node(NamedTuple):
+    name: str
+    trace: Trace
+    cores: int | None = None  # If its source says so.
+
+
+def _defaults(_: float) -> Config:
+    return _DEFAULTS
+
+
 @dataclass(frozen=True)
 class Scenario:
     """The node, and the jobs of the endless queue."""
 
     cores: int = 8
     job_percent: float = 5
-    job_s: float = 3600
+    job_s: float | None = 3600  # None is the real mix of lengths.
     job_memory_percent: float | None = None  # None is as `job_percent`.
-    config_at: Callable[[float], Config] = lambda _: _DEFAULTS  # By Unix time.
+    config_at: Callable[[float], Config] = _defaults  # By Unix time.
 
     @property
     def memory_percent_of_job(self) -> float:
@@ -60,15 +72,64 @@ class Point(NamedTuple):
     batch_percent: float
     offer_percent: float
     evictions: int
+    online_memory_percent: float = 0
+    batch_memory_percent: float = 0
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Of one node or, since every figure can be added up, of many."""
+
     completed_core_hours: float
     completed_jobs: int
     evictions: int
     lost_core_hours: float
-    online_percent: float  # Mean CPU use, like the next.
-    batch_percent: float
+    online_core_hours: float
+    batch_core_hours: float
+    node_core_hours: float
+    nodes_worth: float  # So many such nodes, fully busy, would complete the same work.
     simulated_s: float  # Without the trace's gaps.
+    # By resource: for how long its offer admitted the fewest jobs, and what raising it would gain.
+    bound_s: Mapping[str, float]
+    gain_core_hours: Mapping[str, float]
     timeline: list[Point]
+
+    @property
+    def online_percent(self) -> float:
+        return 100 * self.online_core_hours / self.node_core_hours
+
+    @property
+    def batch_percent(self) -> float:
+        return 100 * self.batch_core_hours / self.node_core_hours
+
+    @property
+    def idle_core_hours(self) -> float:
+        return max(0, self.node_core_hours - self.online_core_hours)
+
+    @property
+    def completed_percent_of_idle(self) -> float:
+        return 100 * self.completed_core_hours / self.idle_core_hours if self.idle_core_hours else 0
+
+    @property
+    def bound(self) -> str | None:
+        return max(self.bound_s, key=self.bound_s.__getitem__, default=None)
+
+    def percent_bound_by(self, resource: str) -> float:
+        return 100 * self.bound_s[resource] / self.simulated_s
+
+
+def summed(outcomes: Sequence[Outcome]) -> Outcome:
+    if len(outcomes) == 1:
+        return outcomes[0]
+
+    def total(name: str) -> Any:
+        parts = [getattr(each, name) for each in outcomes]
+        if not isinstance(parts[0], Mapping):
+            return sum(parts)
+        by_resource = Counter[str]()
+        for part in parts:
+            by_resource.update(part)
+        return by_resource
+
+    figures = {each.name: total(each.name) for each in fields(Outcome) if each.name != "timeline"}
+    return Outcome(**figures, timeline=[])

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from itertools import accumulate
 
+from agent.tools.simulate import lengths
 from agent.tools.simulate.model import Outcome, Scenario, Span, Trace
 from agent.tools.simulate.tally import Tally
 
@@ -14,19 +15,20 @@ def oracle(trace: Trace, scenario: Scenario) -> Outcome:
     ends_s = list(accumulate(span.duration_s for span in spans))
     rooms = [_room(span, scenario) for span in spans]
     tally, now = Tally(scenario, ends_s[-1]), 0.0
+    job_s = scenario.job_s or lengths.MIX_MEAN_S
     finishes: deque[float] = deque()
     for span, end_s, room in zip(spans, ends_s, rooms, strict=True):
         while now < end_s:
-            while len(finishes) < room and _fits(now, scenario.job_s, finishes, ends_s, rooms):
-                finishes.append(now + scenario.job_s)
+            while len(finishes) < room and _fits(now, job_s, finishes, ends_s, rooms):
+                finishes.append(now + job_s)
             until = min(end_s, finishes[0] if finishes else math.inf)
             batch = len(finishes) * scenario.job_percent
             time_s = span.time_s + span.duration_s - (end_s - now)
-            tally.spend(time_s, until - now, span.cpu_percent, batch, batch)
+            tally.spend(time_s, until - now, span, len(finishes), batch, batch)
             now = until
             while finishes and finishes[0] <= now:
                 finishes.popleft()
-                tally.completed_jobs += 1
+                tally.complete(job_s)
     return tally.outcome()
 
 

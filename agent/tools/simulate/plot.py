@@ -13,6 +13,8 @@ class Column(NamedTuple):
     batch_percent: float
     highest_online_percent: float
     evictions: int
+    online_memory_percent: float
+    batch_memory_percent: float
 
 
 class Axis:
@@ -45,6 +47,8 @@ class Axis:
                 sum(point.batch_percent for point in points) / max(1, len(points)),
                 self._highest.get(index, 0),
                 evictions[index],
+                sum(point.online_memory_percent for point in points) / max(1, len(points)),
+                sum(point.batch_memory_percent for point in points) / max(1, len(points)),
             )
             for index, points in enumerate(found)
         ]

@@ -8,14 +8,15 @@ import re
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from agent.tools.simulate.model import Trace
+from agent.tools.simulate.model import Node, Trace
 from agent.tools.simulate.readings import (
     MAX_READINGS,
+    TooFewReadingsError,
     TraceError,
     Units,
     Value,
@@ -28,7 +29,7 @@ from kube.sources.credentials import Token, Trust
 from kube.sources.endpoint import Endpoint
 from kube.sources.errors import DeniedError, OversizeError, SourceError, UntrustedError
 from kube.sources.prometheus import PromQl, Series, number
-from kube.text import excerpt
+from kube.text import excerpt, quoted
 
 _POINTS_A_REQUEST = 10_000  # Prometheus refuses more than 11,000.
 _MAX_ANSWER_BYTES = 16 * 2**20
@@ -131,13 +132,46 @@ class Source:
     warn: Warn
     on_progress: Callable[[float], None]
 
+    def read_fleet(self, units: Units, knows_cores: bool) -> list[Node]:
+        """Every node that cAdvisor has reported on. Without `knows_cores`, it says their size."""
+        sizes, nodes = self._cores_by_node(), []
+        for count, (name, cores) in enumerate(sorted(sizes.items()), 1):
+            one = Source(self.server, self.period, partial(self._warn_of, name), lambda _: None)
+            try:
+                trace = one.read(node_queries(name, self.period.step_s), units)
+            except TooFewReadingsError:
+                self.warn(f"left out {quoted(name)}, which has CPU use at fewer than two times")
+            else:
+                nodes.append(Node(name, trace, None if knows_cores else cores))
+            self.on_progress(count / len(sizes))
+        if not nodes:
+            raise TraceError(
+                "found no node with machine_cpu_cores and the CPU use of containers; have "
+                "Prometheus scrape kubelet's cAdvisor metrics, or give your own --query"
+            )
+        return nodes
+
+    def _warn_of(self, node: str, warning: str) -> None:
+        self.warn(f"{quoted(node)}: {warning}")
+
+    def _cores_by_node(self) -> dict[str, int]:
+        end_s, span_s, step_s = self.period
+        query = f"max by (node, instance) (max_over_time(machine_cpu_cores[{span_s}s]))"
+        return {
+            name: max(1, round(cores.number))
+            for series in self.server.query_range(query, end_s, end_s, step_s)[0]
+            if (name := series.metric.get("node") or series.metric.get("instance"))
+            for _, text in series.values
+            if (cores := _value(text))
+        }
+
     def read(self, queries: Queries, units: Units) -> Trace:
         end_s, span_s, step_s = self.period
         if span_s // step_s > MAX_READINGS:
             raise TraceError(f"more than the limit of {MAX_READINGS:,} readings; raise --step")
         cpu = self._series(queries.cpu)
         if not cpu:
-            raise TraceError(
+            raise TooFewReadingsError(
                 f"no data from {moment(end_s - span_s)} to {moment(end_s)} UTC; check --node, or "
                 f"give your own --query. The query was {queries.cpu!a}"
             )

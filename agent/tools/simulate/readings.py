@@ -22,11 +22,16 @@ class TraceError(ValueError):
     """A trace that cannot be used. The message is one line, with the cause and the fix."""
 
 
+class TooFewReadingsError(TraceError):
+    """In a fleet, such a node is only left out."""
+
+
 class Value(NamedTuple):
     """A reading as it was written, before its unit is known."""
 
     number: float
     has_percent_sign: bool = False
+    is_idle: bool = False  # It is the share that was not in use.
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,9 @@ def to_trace(
     cpu_percent = _percentages("cpu", cpu, units.cpu, units.cores, where, warn)
     cpu_at = _highest(zip(times_s, cpu_percent, strict=True))
     if len(cpu_at) < 2:
-        raise TraceError(f"a trace needs CPU use at two times or more, and this has {len(cpu_at)}")
+        raise TooFewReadingsError(
+            f"a trace needs CPU use at two times or more, and this has {len(cpu_at)}"
+        )
     if blank := cpu.count(None):
         warn(
             f"left out {blank} of {len(cpu)} readings with no CPU value ({where(cpu.index(None))})"
@@ -104,7 +111,7 @@ def _percentages(
             raise TraceError(
                 f"{where(index)}: {resource} use of {found} is not 0 to 100% of the node; {fix}"
             )
-        percentages.append(min(100.0, max(0.0, percent)))
+        percentages.append(min(100.0, max(0.0, 100 - percent if value.is_idle else percent)))
     known = [value for value in values if value]
     is_stated = unit or any(value.has_percent_sign for value in known)
     if not is_stated and 0 < max((value.number for value in known), default=0) <= 1:

@@ -7,14 +7,14 @@ from dataclasses import replace
 import msgspec
 
 from agent.apply.allowance import Allowance
-from agent.config.sections import Config, CpuThrottling
+from agent.config.sections import Config, CpuThrottling, Policy
 from agent.model.names import CPU, MEMORY, OVERSUBSCRIPTION_LABEL, TAINT_KEY
 from agent.model.node import NodeView, Stored
 from agent.model.plan import EvictionOrder, NodeGoal
 from agent.model.snapshot import Amounts, Memory, Snapshot, Usage
 from agent.policy.decide import decide
 from agent.policy.eviction.pressure import watermarks
-from agent.policy.options import Options
+from agent.policy.options import Options, policy_of
 from agent.policy.situation import Situation
 from agent.policy.state import State
 from agent.tools.simulate.jobs import Jobs
@@ -24,10 +24,10 @@ from cgroups.model import MemoryUse
 from kube.objects import Reference
 
 _BYTES_PER_CORE = 4 * 2**30
-# After so many samples of the same use, `extend` is within 0.4% of where it will stay.
-_SETTLED_AFTER_TICKS = 8
-# The policies are then asked less often, until something changes.
-_SETTLED_STEP_S = 100
+# After so many samples of the same use, a policy is asked only every so many seconds, until
+# something changes. `extend` is then within 0.4% of where it will stay. `fill` goes by time.
+_SETTLING = {Policy.EXTEND: (8, 100), Policy.PEAK: (8, 100), Policy.FILL: (1, 300)}
+_LONGEST_RISE_S = 100
 # A shorter span would never settle. It gets one tick, except under pressure.
 _SHORT_SPAN_S = 150
 _PROGRESS_EVERY_SPANS = 64
@@ -64,7 +64,6 @@ class _Node:
     ) -> None:
         self._scenario, self._options = scenario, options
         self.now = 0.0
-        self._settled_after = math.inf if every_tick else _SETTLED_AFTER_TICKS
         self._every_tick, self._short_span_ends_at = every_tick, 0.0
         self._size = {CPU: scenario.cores * 1000, MEMORY: scenario.cores * _BYTES_PER_CORE}
         job = {CPU: max(1, self._amount(CPU, scenario.job_percent))}
@@ -77,6 +76,7 @@ class _Node:
         self._state, self._situation = State(), Situation.of(options, None, labels, {})
         self._allowance = Allowance(options.max_evictions_per_minute, lambda: self.now)
         self._config: Config | None = None
+        self._policy = options.policy
         self._online: Amounts = {}
         self._usage: Usage | None = None
         self._calm_ticks = 0
@@ -95,10 +95,12 @@ class _Node:
         cpu_name, per_percent = self._options.batch_names[CPU], self._size[CPU] / 100
         while self.now < ends_at:
             time_s = span.time_s + self.now - began_at
-            config = self._scenario.config_at(time_s)
-            if config is not self._config and config != self._config:
-                self._config, self._calm_ticks = config, 0
-                self._situation = Situation.of(self._options, config, self._view.labels, {})
+            given = self._scenario.config_at(time_s)
+            if given is not self._config and given != self._config:
+                self._calm_ticks = 0
+                self._situation = Situation.of(self._options, given, self._view.labels, {})
+                self._policy = policy_of(self._options, self._situation.config or given)
+            self._config, config = given, self._situation.config or given
             if self.now >= (tick_at := self._next_tick_at(config)):
                 self._tick(config)
                 tick_at = self._next_tick_at(config)
@@ -107,28 +109,28 @@ class _Node:
             until = min(ends_at, tick_at, finish_at)
             batch = len(jobs.pods) * jobs.size[CPU] * pace / per_percent
             offer = self._view.allocatable.get(cpu_name, 0) / per_percent
-            self.tally.spend(time_s, until - self.now, span.cpu_percent, batch, offer)
+            self.tally.spend(time_s, until - self.now, span, len(jobs.pods), batch, offer)
+            self.tally.note_bound(until - self.now, span, jobs.fits, batch)
             finished = jobs.work((until - self.now) * pace)
             self.now = until
             if finished:
-                self.tally.completed_jobs += finished
+                for length_s in finished:
+                    self.tally.complete(length_s)
                 # The floor falls before the scheduler can refill the node.
-                running = len(jobs.pods) + finished
+                running = len(jobs.pods) + len(finished)
                 if self._usage:
                     self._decide(self._situation, self._usage)
                 if len(jobs.pods) != running:
                     self._calm_ticks = 0
 
     def _next_tick_at(self, config: Config) -> float:
-        step_s = math.gcd(
-            config.evicting.monitor_interval_s, config.oversubscription.sample_interval_s
-        )
-        if (
-            self._calm_ticks
-            >= self._settled_after * config.oversubscription.sample_interval_s / step_s
-        ):
+        section = config.oversubscription
+        step_s = math.gcd(config.evicting.monitor_interval_s, section.sample_interval_s)
+        settled_after, settled_step_s = _SETTLING[self._policy]
+        is_settled = self._calm_ticks * step_s >= settled_after * section.sample_interval_s
+        if is_settled and not self._every_tick:
             # It stays on the grid of the ticks that are left out.
-            return self._ticked_at + step_s * math.ceil(_SETTLED_STEP_S / step_s)
+            return self._ticked_at + step_s * math.ceil(settled_step_s / step_s)
         due_at = max(self._ticked_at + step_s, math.ceil(self.now / step_s) * step_s)
         if self._short_span_ends_at > due_at and not self._is_under_pressure(config):
             # The last tick of the span, so that the time since the one before had this use.
@@ -137,7 +139,8 @@ class _Node:
 
     def _is_under_pressure(self, config: Config) -> bool:
         count, each, hits = len(self._jobs.pods), self._jobs.size, self._hits()
-        return self._view.tainted or any(
+        is_closed = self._state.pressure is not None and self._state.pressure.tainted
+        return is_closed or any(
             hits.get(r)
             or (amount + count * each[r]) * 100 >= self._size[r] * watermarks(config.evicting, r)[1]
             for r, amount in self._online.items()
@@ -160,9 +163,11 @@ class _Node:
 
     def _decide(self, situation: Situation, usage: Usage) -> None:
         """Plays the API server and the scheduler. An eviction wakes the agent again at once."""
-        has_evicted = True
+        has_evicted, work_s = True, self._jobs if self._policy is Policy.FILL else None
         while has_evicted:
-            snapshot = Snapshot(self.now, self._view, self._jobs.pods, usage, self._memory())
+            snapshot = Snapshot(
+                self.now, self._view, self._jobs.pods, usage, self._memory(), work_s=work_s
+            )
             (plan, _), self._state = decide(snapshot, situation, self._state)
             assert plan, "the simulated agent has a configuration"
             self._publish(plan.node)
@@ -218,7 +223,7 @@ class _Node:
         if pace < 1:
             each = {**each, CPU: int(each[CPU] * pace)}
         used = {r: amount + len(pods) * each[r] for r, amount in self._online.items()}
-        return Usage(self.now, used, dict.fromkeys(self._jobs.uids, each))
+        return Usage(self.now, used, dict.fromkeys(self._jobs.uids, each), runnable=self._jobs)
 
     def _amount(self, resource: str, percent: float) -> int:
         return round(self._size[resource] * percent / 100)
@@ -226,5 +231,5 @@ class _Node:
 
 def _per_tick(config: CpuThrottling, tick_s: float) -> CpuThrottling:
     """The agent lets the budget rise each second, and a simulated tick stands for several."""
-    growth = (1 + min(config.recover_limit_percent, 1000) / 100) ** min(tick_s, _SETTLED_STEP_S)
+    growth = (1 + min(config.recover_limit_percent, 1000) / 100) ** min(tick_s, _LONGEST_RISE_S)
     return msgspec.structs.replace(config, recover_limit_percent=round((growth - 1) * 100))

@@ -1,66 +1,59 @@
-"""A comparison, for a terminal or as JSON."""
+"""A comparison, for a terminal."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from agent.config.sections import Policy
+from agent.model.names import CPU, MEMORY
+from agent.tools.simulate import bands
 from agent.tools.simulate.compare import Comparison
-from agent.tools.simulate.model import Outcome, Scenario, Trace
-from agent.tools.simulate.plot import Axis
-from agent.tools.simulate.readings import DAY_S, moment
+from agent.tools.simulate.model import RAISED_BY_PERCENT, Node, Outcome, Scenario
+from agent.tools.simulate.readings import DAY_S
+from kube.text import printable
 
-_BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ...:::##"
-_BAND_ROWS, _LABEL_WIDTH, _WIDEST = 3, 17, 160
-
-
-def as_json(trace: Trace, scenario: Scenario, comparison: Comparison) -> dict[str, Any]:
-    chosen = comparison.outcomes[comparison.chosen]
-    return {
-        "policy": comparison.chosen,
-        **_figures(chosen),
-        "policies": {name: _figures(outcome) for name, outcome in comparison.outcomes.items()},
-        "trace": {
-            "start": datetime.fromtimestamp(trace.times_s[0], UTC).isoformat(),
-            "end": datetime.fromtimestamp(trace.times_s[-1], UTC).isoformat(),
-            "readings": len(trace.times_s),
-            "simulated_hours": round(chosen.simulated_s / 3600, 3),
-            "has_memory": trace.memory_percent is not None,
-        },
-        "cores": scenario.cores,
-    }
+_NODES_SHOWN = 30
+_WORDS = {CPU: "CPU", MEMORY: "memory"}
+_RAISED_WITH: dict[tuple[str, str], str] = {
+    (Policy.EXTEND, CPU): "--oversubscription-ratio",
+    (Policy.EXTEND, MEMORY): "--oversubscription-ratio",
+    (Policy.PEAK, CPU): "evictingCPUHighWatermark",
+    (Policy.PEAK, MEMORY): "evictingMemoryHighWatermark",
+    (Policy.FILL, MEMORY): "fillConfig.memoryCeilingPercent",
+}
 
 
-def _figures(outcome: Outcome) -> dict[str, float]:
-    return {
-        "completed_core_hours": round(outcome.completed_core_hours, 3),
-        "completed_jobs": outcome.completed_jobs,
-        "evictions": outcome.evictions,
-        "lost_core_hours": round(outcome.lost_core_hours, 3),
-        "online_percent": round(outcome.online_percent, 2),
-        "batch_percent": round(outcome.batch_percent, 2),
-        "utilisation_percent": round(outcome.online_percent + outcome.batch_percent, 2),
-    }
+def show(nodes: Sequence[Node], scenario: Scenario, found: Comparison, console: Console) -> None:
+    console.print("\n".join(_introduction(nodes, scenario, found.outcomes[found.chosen])) + "\n")
+    if len(nodes) > 1:
+        console.print(_nodes(nodes, found), "")
+    console.print(_policies(found))
+    console.print("* The policy that the agent would run.\n")
+    console.print("\n".join(_verdict(len(nodes), found)))
+    if len(nodes) == 1:
+        console.print()
+        for line in bands.lines(nodes[0].trace, found, console):
+            console.print(line, no_wrap=True, overflow="crop")
 
 
-def show(trace: Trace, scenario: Scenario, comparison: Comparison, console: Console) -> None:
-    chosen = comparison.outcomes[comparison.chosen]
-    resources = "CPU" if trace.memory_percent is None else "CPU and memory"
-    console.print(
-        f"{_duration(chosen.simulated_s)} of {resources}, in {len(trace.times_s):,} readings.\n"
-        f"Online CPU use: mean {chosen.online_percent:.1f}%, "
-        f"highest {max(trace.cpu_percent):.1f}%.\n"
-        f"The node has {scenario.cores} cores. Each batch job takes {scenario.job_percent:g}% of "
-        f"it for {_duration(scenario.job_s)}.\n"
-    )
-    console.print(_table(comparison))
-    console.print(f"* The policy that the agent would run.\n{_verdict(comparison)}\n")
-    for line in _chart(trace, comparison, console):
-        console.print(line, no_wrap=True, overflow="crop")
+def _introduction(nodes: Sequence[Node], scenario: Scenario, chosen: Outcome) -> Iterator[str]:
+    traces, count = [node.trace for node in nodes], len(nodes)
+    with_memory = sum(trace.memory_percent is not None for trace in traces)
+    resources = "CPU and memory" if with_memory else "CPU"
+    resources += f" ({with_memory} with memory)" if 0 < with_memory < count else ""
+    length = _duration(chosen.simulated_s / count)
+    readings = sum(len(trace.times_s) for trace in traces)
+    fleet = f"{count:,} nodes, with a mean of " if count > 1 else ""
+    yield f"{fleet}{length} of {resources}, in {readings:,} readings."
+    highest = max(max(trace.cpu_percent) for trace in traces)
+    yield f"Online CPU use: mean {chosen.online_percent:.1f}%, highest {highest:.1f}%."
+    cores = sum(node.cores or scenario.cores for node in nodes)
+    size = f"They have {cores:,} cores" if count > 1 else f"The node has {cores} cores"
+    job = f"Each batch job takes {scenario.job_percent:g}% of {'a node' if count > 1 else 'it'}"
+    lasts = f" for {_duration(scenario.job_s)}" if scenario.job_s else ", for a real mix of lengths"
+    yield f"{size}. {job}{lasts}."
 
 
 def _duration(seconds: float) -> str:
@@ -69,21 +62,20 @@ def _duration(seconds: float) -> str:
     return f"{round(seconds / size_s, 1):g} {unit}"
 
 
-def _table(comparison: Comparison) -> Table:
-    table = Table("Policy", box=None, pad_edge=False)
-    for title in (
-        "Completed\ncore-hours",
-        "Completed\njobs",
-        "Evictions",
-        "Lost\ncore-hours",
-        "CPU\nutilisation",
-    ):
-        table.add_column(title, justify="right")
+def _table(first: str, *titles: str) -> Table:
+    figures = (Column(title, justify="right", no_wrap=True) for title in titles)
+    return Table(Column(first, overflow="fold"), *figures, box=None, pad_edge=False)
+
+
+def _policies(comparison: Comparison) -> Table:
+    titles = ("Completed\ncore-hours", "Of idle\nCPU", "Completed\njobs", "Evictions")
+    table = _table("Policy", *titles, "Lost\ncore-hours", "CPU\nutilisation")
     for name, outcome in comparison.outcomes.items():
         is_chosen = name == comparison.chosen
         table.add_row(
             name + " *" * is_chosen,
             f"{outcome.completed_core_hours:,.1f}",
+            f"{outcome.completed_percent_of_idle:.0f}%",
             f"{outcome.completed_jobs:,}",
             f"{outcome.evictions:,}",
             f"{outcome.lost_core_hours:,.1f}",
@@ -93,39 +85,48 @@ def _table(comparison: Comparison) -> Table:
     return table
 
 
-def _verdict(comparison: Comparison) -> str:
-    extend, peak = comparison.outcomes[Policy.EXTEND], comparison.outcomes[Policy.PEAK]
-    if not extend.completed_jobs:
-        return "No job completes under extend: the node is too busy, or the trace too short."
-    return (
-        f"peak completes {peak.completed_core_hours / extend.completed_core_hours:.2f}x the work "
-        f"of extend, with {peak.evictions:,} evictions against {extend.evictions:,}."
-    )
+def _nodes(nodes: Sequence[Node], comparison: Comparison) -> Table:
+    """Of a large fleet, those that gain the least."""
+    titles = ("Online\nCPU", "Completed\ncore-hours", "Of idle\nCPU", "Evictions")
+    table = _table("Node", *titles, "Lost\ncore-hours", "Bound")
+    rows = [(n.name, o[comparison.chosen]) for n, o in zip(nodes, comparison.by_node, strict=True)]
+    if hidden := max(0, len(rows) - _NODES_SHOWN):
+        rows = sorted(rows, key=lambda row: row[1].completed_percent_of_idle)[:_NODES_SHOWN]
+        table.caption = f"and {hidden:,} nodes that use more of their idle CPU (--json has all)"
+    for name, outcome in rows:
+        table.add_row(
+            Text(printable(name)),
+            f"{outcome.online_percent:.0f}%",
+            f"{outcome.completed_core_hours:,.1f}",
+            f"{outcome.completed_percent_of_idle:.0f}%",
+            f"{outcome.evictions:,}",
+            f"{outcome.lost_core_hours:,.1f}",
+            _WORDS.get(outcome.bound or "", "-"),
+        )
+    return table
 
 
-def _chart(trace: Trace, comparison: Comparison, console: Console) -> Iterator[Text]:
-    width = max(10, min(console.width, _WIDEST) - _LABEL_WIDTH - 1)
-    blocks = _ASCII_BLOCKS if console.options.ascii_only else _BLOCKS
-    axis = Axis(trace, width)
-    yield Text("CPU use, each band from 0 to 100% of the node", "bold")
-    peaks = [column.highest_online_percent for column in axis.columns([])]
-    yield from _band("online, highest", peaks, blocks, "yellow")
-    for name, outcome in comparison.outcomes.items():
-        columns = axis.columns(outcome.timeline)
-        yield from _band(f"{name} batch", [each.batch_percent for each in columns], blocks, "cyan")
-        if outcome.evictions:
-            marks = "".join("x" if column.evictions else " " for column in columns)
-            yield _line("evictions", marks, "red")
-    start, end = moment(axis.start_s), f"{moment(axis.end_s)} UTC"
-    yield Text(" " * (_LABEL_WIDTH + 1) + f"{start} " + end.rjust(width - len(start) - 1), "dim")
-
-
-def _band(label: str, percentages: list[float], blocks: str, colour: str) -> Iterator[Text]:
-    heights = [round(percent / 100 * _BAND_ROWS * 8) for percent in percentages]
-    for row in reversed(range(_BAND_ROWS)):
-        bars = "".join(blocks[max(0, min(8, height - row * 8))] for height in heights)
-        yield _line("" if row else label, bars, colour)
-
-
-def _line(label: str, marks: str, colour: str) -> Text:
-    return Text.assemble(f"{label:>{_LABEL_WIDTH - 1}} ", ("|", "dim"), (marks.rstrip(), colour))
+def _verdict(node_count: int, comparison: Comparison) -> Iterator[str]:
+    name, outcomes = comparison.chosen, comparison.outcomes
+    chosen = outcomes[name]
+    if not chosen.completed_jobs:
+        yield f"No job completes under {name}: the node is too busy, or the trace too short."
+    else:
+        among = f", of {node_count:,}" if node_count > 1 else ""
+        yield f"Under {name}, the completed work is {chosen.nodes_worth:,.2f} nodes' worth{among}."
+    if bound := chosen.bound:
+        share = f"The bound was {_WORDS[bound]}, {chosen.percent_bound_by(bound):.0f}% of the time."
+        setting = _RAISED_WITH.get((name, bound))
+        gain = (
+            f"Offering {RAISED_BY_PERCENT} points more of it ({setting}) would gain up to "
+            f"{chosen.gain_core_hours[bound]:,.1f} core-hours."
+        )
+        yield f"{share} {gain}" if setting else share
+    extend = outcomes.get(Policy.EXTEND)
+    for policy in (Policy.PEAK, Policy.FILL):
+        if extend and extend.completed_jobs and (other := outcomes.get(policy)):
+            ratio = other.completed_core_hours / extend.completed_core_hours
+            yield (
+                f"{policy} completes {ratio:.2f}x the work of extend, with {other.evictions:,} "
+                f"evictions against {extend.evictions:,}."
+            )

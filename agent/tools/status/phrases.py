@@ -57,6 +57,14 @@ def offer(resource: str, offered: Offer) -> Iterator[str]:
         if peak.share_percent < 100:
             text = f"({text}) x {peak.share_percent}%"
         yield f"  {text} = {said(offered.computed)}"
+    if fill := offered.fill:
+        if resource == CPU:
+            text = f"{said(fill.ceiling)} - {said(fill.predicted)} typical online use"
+        else:
+            text = f"{said(fill.ceiling)} ceiling - {said(fill.predicted)} peak"
+        for value, what in ((fill.charged, "new pods"), (fill.allowance, "short history")):
+            text += f" - {said(value)} {what}" if value else ""
+        yield f"  fill: {text} = {said(offered.computed)}"
     if offered.computed is None or offered.decided != max(offered.computed, offered.floor):
         yield f"  {said(offered.decided)}, because {offered.reason}"
 

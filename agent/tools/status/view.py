@@ -80,7 +80,7 @@ def _summary(report: Report, most_warnings: int | None, wraps: bool) -> Table:
         section("Config", [f"refused, and {outcome}: {report.config_error}"], "red")
     for resource, label in ((CPU, "CPU"), (MEMORY, "Memory")):
         use = report.use[resource]
-        is_high = (use.judged_percent or 0) >= use.high_percent
+        is_high = use.high_percent and (use.judged_percent or 0) >= use.high_percent
         section(label, _use(resource, use), "red" if is_high else "")
     if waits := report.waits:
         is_hurt = any(each.cause == "batch" for each in waits.over)
@@ -112,11 +112,12 @@ def _use(resource: str, use: Use) -> Iterator[str]:
         yield "not measured"
         return
     total, online = (each * 100 // use.allocatable for each in (use.total, use.online))
-    yield (
-        f"{total}% of {amount(resource, use.allocatable)} in use, online {online}%; "
-        f"watermarks {use.low_percent}% and {use.high_percent}%"
-        f"{' (online)' if use.judges_online_only else ''}"
-    )
+    bounds = f"watermarks {use.low_percent}% and {use.high_percent}%"
+    if use.high_percent is None:
+        bounds = "a peak evicts nothing"
+    elif use.judges_online_only:
+        bounds += " (online)"
+    yield f"{total}% of {amount(resource, use.allocatable)} in use, online {online}%; {bounds}"
     if use.high_checks:
         checks = f"{use.high_checks} check{'s' * (use.high_checks > 1)}"
         yield f"high in {checks} in a row; eviction starts at {use.high_checks_to_evict}"
