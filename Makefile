@@ -14,7 +14,7 @@ test: lint test-unit
 
 demo: $(READY)
 	@echo "Booting a throwaway Kubernetes cluster"
-	@$(BIN)/python -m lab run python -m lab.demo
+	@$(BIN)/python -m bench.demo
 
 bench: $(BENCH_READY)
 	$(BIN)/python -m bench $(BENCH)

@@ -6,6 +6,7 @@ from typing import Any
 from bench import (
     churn,
     cost,
+    day,
     extender_memory,
     extender_telemetry,
     extender_throughput,
@@ -29,6 +30,7 @@ BENCHMARKS: dict[str, Benchmark[Any]] = {
         churn,
         faults,
         latency,
+        day,
         throttle,
         memory,
         start,

@@ -19,10 +19,10 @@ from lab.waiting import wait_until
 _PACKAGES = ("gcc", "libc6-dev", "make", "nginx-light", "redis-server", "xz-utils", "zlib1g-dev")
 _PORT = 7000
 _CPUS = os.cpu_count() or 1
-# Batch CPU limits. With `fill` the first is rounded up to whole CPUs, and the second is one already.
+# Batch CPU limits. `fill` rounds the first up to whole CPUs.
 LIMITS = {"limited": 600 * _CPUS, "limited to whole CPUs": 1000 * max(1, _CPUS // 2)}
 
-_REDIS = f"exec redis-server --port {_PORT} --save '' --protected-mode no"
+REDIS = f"exec redis-server --port {_PORT} --save '' --protected-mode no"
 _NGINX = f"""
 cat /usr/share/common-licenses/GPL-3 /usr/share/common-licenses/GFDL-1.3 | head -c 40000 >page.html
 echo 'daemon off; user root; worker_processes 4; pid /tmp/pid; events {{}}
@@ -68,7 +68,7 @@ class Service:
     is_long: bool = False
 
 
-def _lua_loop(microseconds: int) -> Callable[[Client], Request]:
+def lua_loop(microseconds: int) -> Callable[[Client], Request]:
     """A script that takes Redis about so long."""
 
     def script(steps: int) -> Request:
@@ -83,7 +83,7 @@ def _lua_loop(microseconds: int) -> Callable[[Client], Request]:
 
 
 SERVICES = (
-    Service("Redis, 0.2 ms", _REDIS, _lua_loop(200), 1730, 0.15),
+    Service("Redis, 0.2 ms", REDIS, lua_loop(200), 1730, 0.15),
     Service("nginx, 2 ms", _NGINX, lambda _: Request(_PAGE, b"\r\n0\r\n\r\n"), 7700, 0.25),
     Service(
         "16 threads, 2 ms",
@@ -92,7 +92,7 @@ SERVICES = (
         7700,
         0.25,
     ),
-    Service("Redis, 8 ms", _REDIS, _lua_loop(8000), 31_100, 0.35, is_long=True),
+    Service("Redis, 8 ms", REDIS, lua_loop(8000), 31_100, 0.35, is_long=True),
 )
 
 
@@ -101,12 +101,17 @@ def root() -> Path:
     return debian_root("bench", _PACKAGES)
 
 
-def pod(name: str, script: str, **fields: Any) -> Json:
+def redis_root() -> Path:
+    """A smaller one, for the demo's sake."""
+    return debian_root("redis", ("redis-server",))
+
+
+def pod(name: str, script: str, debian: Path, **fields: Any) -> Json:
     """The script runs in the Debian root, in a /tmp of its own."""
     inside = shlex.quote(f"cd /tmp; export PATH=/usr/bin; unset LD_LIBRARY_PATH\n{script}")
     made = workloads.pod(name, f"exec chroot /debian /bin/sh -c {inside}", **fields)
     made["spec"]["volumes"] = [
-        {"name": "debian", "hostPath": {"path": str(root())}},
+        {"name": "debian", "hostPath": {"path": str(debian)}},
         {"name": "null", "hostPath": {"path": "/dev/null"}},
         {"name": "tmp", "emptyDir": {"medium": "Memory"}},
     ]

@@ -28,7 +28,9 @@ class Settings:
 
 def _serve(node: Node, number: int, service: Service, stack: contextlib.ExitStack) -> Serving:
     fields = {"level": "LS", "requests": {"cpu": "200m"}}
-    pod = node.start(debian_pods.pod(f"service-{number}", service.script, **fields))
+    pod = node.start(
+        debian_pods.pod(f"service-{number}", service.script, debian_pods.root(), **fields)
+    )
     client = stack.enter_context(debian_pods.connect(pod))
     return Serving(service, pod, rig.quiet(node.cgroup(pod)), client, service.request(client))
 
@@ -36,7 +38,9 @@ def _serve(node: Node, number: int, service: Service, stack: contextlib.ExitStac
 def _start_batch(node: Node, kind: str) -> Json:
     limits = workloads.batch(LIMITS.get(kind))
     node.publish(limits)
-    pod = node.start(debian_pods.pod("batch", BATCH_WORK[kind], level="BE", limits=limits))
+    pod = node.start(
+        debian_pods.pod("batch", BATCH_WORK[kind], debian_pods.root(), level="BE", limits=limits)
+    )
     node.cluster.wait_until(lambda: debian_pods.work_done(pod), 60, f"{kind} to do some work")
     return pod
 

@@ -1,8 +1,6 @@
 """The services and one batch pod, which stay while the set-up changes around them."""
 
 import contextlib
-import os
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -11,6 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from bench import debian_pods, rig
+from bench.control_plane import control_plane_stopped
 from bench.debian_pods import Service
 from bench.open_loop import Client, Request
 from lab import names
@@ -19,9 +18,7 @@ from lab.api import Json
 from lab.commands import run
 from lab.errors import LabError
 from lab.kernel import Cgroup
-from lab.layout import run_dir
 
-_CONTROL_PLANE = ("kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd")
 # What that release's chart installed.
 _RELEASED_CONFIG = {"globalConfig": {"cpuThrottlingConfig": {"enable": True}}}
 _FIRST_READING_S, _MOST_WARM_UP_S = 6, 40
@@ -125,19 +122,6 @@ class Stage:
         spent = (new - old for new, old in zip(counters(), before, strict=True))
         keys = ("seconds", "idle_s", "batch_us", "batch_done", "service_us")
         return {"latencies_us": latencies_us, **dict(zip(keys, spent, strict=True))}
-
-
-@contextlib.contextmanager
-def control_plane_stopped() -> Iterator[None]:
-    """A worker node has none."""
-    pids = [int((run_dir() / f"{program}.pid").read_text()) for program in _CONTROL_PLANE]
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in reversed(pids):
-            os.kill(pid, signal.SIGCONT)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
-"""The story, told on a terminal as it happens. Run it inside the lab."""
+"""The story, told on a terminal as it happens."""
 
-import sys
 import time
 
 from rich.console import Console
@@ -8,8 +7,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from lab.agents import Agent, ProcessAgent
-from lab.cluster import Cluster
+from lab.agents import Agent
 from lab.errors import LabError
 from lab.node import Node
 from lab.story import STEPS, Figure, Step
@@ -17,8 +15,8 @@ from lab.story import STEPS, Figure, Step
 _LOG_LINES = 30
 
 
-def tell(agent: Agent, console: Console) -> bool:
-    """Start the agent, play every step, and return whether all of them met their figures."""
+def tell(agent: Agent, console: Console, opening: Step) -> bool:
+    """Play every step, and return whether all met their figures. The opening has its own agent."""
     started_at, node = time.monotonic(), agent.node
     info = node.get()["status"]["nodeInfo"]
     console.print(
@@ -26,11 +24,12 @@ def tell(agent: Agent, console: Console) -> bool:
         f"{info['containerRuntimeVersion']}, Linux {info['kernelVersion']}, "
         f"cgroup v{node.pods_cgroup().version}"
     )
+    missed = [] if _play(1, opening, node, console) else ["1"]
     agent.start()
-    console.print("The agent is running. It samples every second here, instead of every ten.")
-    missed = [
+    console.print("\nNow with the default policy, sampling every second instead of every ten.")
+    missed += [
         str(number)
-        for number, step in enumerate(STEPS, 1)
+        for number, step in enumerate(STEPS, 2)
         if not _play(number, step, node, console)
     ]
     if missed:
@@ -49,7 +48,7 @@ def _play(number: int, step: Step, node: Node, console: Console) -> bool:
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as progress:
-        progress.add_task(f" step {number} of {len(STEPS)}", total=None)
+        progress.add_task(f" step {number} of {len(STEPS) + 1}", total=None)
         try:
             figures = step.play(node, lambda sentence: console.print(f"   {sentence}"))
             console.print(_table(figures))
@@ -78,13 +77,3 @@ def _table(figures: list[Figure]) -> Table:
             figure.target and f"({figure.target})",
         )
     return table
-
-
-if __name__ == "__main__":
-    terminal = Console(markup=False, highlight=False, soft_wrap=not sys.stdout.isatty())
-    try:
-        sys.exit(0 if tell(ProcessAgent(Node.local(Cluster())), terminal) else 1)
-    except LabError as failure:
-        sys.exit(f"demo: {failure}")
-    except KeyboardInterrupt:
-        sys.exit(130)

@@ -9,6 +9,7 @@ from tests.lab.steps import becomes, configure, is_running, messages
 
 # With every pod on one CPU, who waits for whom is up to the weights and not to the balancer.
 SPIN_ON_CPU_0 = "taskset -c 0 sh -c 'while :; do :; done'"
+SPIN_ON_CPU_1 = SPIN_ON_CPU_0.replace("-c 0", "-c 1")
 # Its tier then weighs about as little as that of the BE pods.
 WEAK = {"requests": {"cpu": "1m"}}
 STATIC = {"cpuManagerPolicy": "static"}
@@ -49,7 +50,7 @@ def test_a_core_is_taken_for_a_waiting_service_beside_the_static_cpu_manager(clu
         "Cores are taken from BE pods, because batch work made pod default/service wait for a CPU"
     )
     becomes(cluster, lambda: messages(cluster, node.get(), "BatchBackedOff"), [event])
-    becomes(cluster, lambda: waiting(agent), set())
+    becomes(cluster, lambda: agent.metric("pumice_online_cpu_wait_ratio") < 0.25, True)
 
     later = node.start(workloads.pod("later", level="BE"))
     becomes(cluster, lambda: cpus_of(node, later), narrowed)
@@ -65,7 +66,7 @@ def test_cores_come_back_and_none_is_taken_for_a_wait_that_batch_work_does_not_c
 ):
     node.apply(workloads.pod("service", SPIN_ON_CPU_0, **WEAK))
     # It keeps a second CPU busy too, so that its use alone does not clear it.
-    script = f"{SPIN_ON_CPU_0} & {SPIN_ON_CPU_0.replace('-c 0', '-c 1')}"
+    script = f"{SPIN_ON_CPU_0} & {SPIN_ON_CPU_1}"
     batch = node.start(workloads.pod("batch", script, level="BE"))
     every = cpus_of(node, batch)
     colocate(node, agent, giveBackSeconds=2)
@@ -75,7 +76,7 @@ def test_cores_come_back_and_none_is_taken_for_a_wait_that_batch_work_does_not_c
 
     node.apply(workloads.pod("one", SPIN_ON_CPU_0, requests={"cpu": "500m"}))
     node.apply(workloads.pod("other", SPIN_ON_CPU_0, requests={"cpu": "500m"}))
-    held = workloads.pod("held", workloads.spin(2), limits={"cpu": "100m"})
+    held = workloads.pod("held", SPIN_ON_CPU_1, limits={"cpu": "100m"})
     node.start(held)
 
     def is_cleared():

@@ -89,6 +89,13 @@ def test_traces_from_prometheus(node, tmp_path):
             assert (result["trace"]["readings"], result["trace"]["has_memory"]) == (241, True)
             assert result["completed_core_hours"] > 0
 
+        fleet = figures(*trusted)
+        assert (list(fleet["nodes"]), fleet["cores"], fleet["online_percent"]) == (
+            ["a", "b"],
+            4,
+            25,
+        )
+
         # More points than one request may ask for.
         query = '--query=use{host="a&b #1"}'
         result = figures(*trusted, query, "--step=1s", "--cpu-unit=fraction")

@@ -89,7 +89,12 @@ def test_a_cleared_wait_is_checked_again_when_it_grows():
 def test_more_is_taken_while_the_harm_lasts_but_never_the_last_core():
     machine = Machine(harm=20, cured_by=9).live(300)
     assert sorted(set(machine.history)) == [0, 1, 2, 3]
-    assert cpus.listed(machine.setting(Knob.CPUS)) == "3,7" and machine.held_s == 6
+    assert cpus.listed(machine.setting(Knob.CPUS)) == "3,7" and machine.held_s <= 14
+
+
+def test_what_is_left_of_a_wait_after_the_cure_is_not_blamed_on_batch_work():
+    machine = Machine(own=10, harm=30).live(30)
+    assert (machine.history[-1], machine.cause) == (1, Cause.OTHER)
 
 
 def test_the_first_step_leaves_the_online_work_an_idle_cpu():

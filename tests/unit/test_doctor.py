@@ -111,6 +111,7 @@ def test_a_sound_node_has_nothing_to_report():
 WRITERS = "CPUQoS CPUBurst CPUThrottle MemoryQoS MemoryQoSV2 DiskQoS Resources"
 HARVEST = "OverSubscription Eviction"
 NET = "NetworkQoS"
+FILL = {"overSubscriptionConfig": {"policy": "fill"}}
 
 
 @pytest.mark.parametrize(
@@ -139,12 +140,28 @@ NET = "NetworkQoS"
         ),
         ({"cgroups": {"has_stall_times": False}}, "", "CPUThrottle"),
         ({"cgroups": {"can_reclaim": False}}, "", "MemoryQoS"),
-        ({"cgroups": {"shows_processes": False}}, "", "MemoryQoS"),
+        ({"cgroups": {"shows_processes": False}}, "", "MemoryQoS CPUQoS"),
+        ({"cgroups": {"has_slices": False}}, "", "CPUQoS"),
+        (
+            {"cgroups": {"has_slices": False}, "config": {"cpuQosConfig": {"yieldThreads": False}}},
+            "",
+            "",
+        ),
+        ({"cgroups": {"has_thread_times": False}}, "", "CPUQoS"),
+        ({"cgroups": {"has_cpusets": False}}, "", "CPUQoS"),
+        ({"capabilities": frozenset(Capability) - {Capability.SYS_NICE}}, "", "CPUQoS"),
+        (
+            {"cgroups": {"least_online_use": {"cpu": 7000, "memory": 70 * GIB}}, "config": FILL},
+            "",
+            "",
+        ),
+        ({"cgroups": {"least_online_use": {"memory": 85 * GIB}}, "config": FILL}, "", HARVEST),
+        ({"config": FILL | {"cpuQosConfig": {"enable": False}}}, "", "OverSubscription"),
         ({"cgroups": {"layout": replace(V2, version=1)}}, "MemoryQoSV2", "MemoryQoS"),
         ({"cgroups": {"least_online_use": {"memory": 31 * GIB}}}, "", HARVEST),
         ({"cgroups": {"least_online_use": {"cpu": 8000}}}, "", f"{HARVEST} CPUThrottle"),
         ({"annotations": {RATE: "1", "volcano.sh/evicting-cpu-low-watermark": "29"}}, "", HARVEST),
-        ({"capabilities": frozenset()}, NET, "MemoryQoS"),
+        ({"capabilities": frozenset()}, NET, "MemoryQoS CPUQoS"),
         ({"capabilities": frozenset(Capability) - {Capability.KILL}}, "", "MemoryQoS"),
         ({"shaping_modules": {"ifb": Presence.MISSING}}, NET, ""),
         ({"annotations": {}}, NET, ""),

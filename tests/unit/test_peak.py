@@ -218,9 +218,9 @@ def test_the_history_has_a_fixed_size_and_survives_a_restart_with_its_open_bucke
     n = learnt()
     n.run(310, cpu=1000)
     n.run(200, cpu=4000)
-    HistoryFile(tmp_path).close(n.state.offer.peak)
+    HistoryFile(tmp_path).close(n.state.offer)
     restarted = FakeClockNode(options=PEAK)
-    restarted.state = State(OfferState(peak=HistoryFile(tmp_path).load()))
+    restarted.state = State(HistoryFile(tmp_path).load())
     restarted.run(1, cpu=0)
     assert restarted.offer == CEILING - 4000
     assert len(json.loads((tmp_path / "history.json").read_text())["peaks"]["cpu"]) == 288
@@ -235,8 +235,8 @@ def test_a_history_keeps_its_hours_over_a_long_stop():
 def test_a_bucket_that_ends_is_saved(tmp_path):
     n, file = FakeClockNode(), HistoryFile(tmp_path)
     n.run(301, cpu=700, memory=GIB)
-    file.keep(n.state.offer.peak)
-    file.close(peak.PeakState())
+    file.keep(n.state.offer)
+    file.close(OfferState())
     saved = json.loads((tmp_path / "history.json").read_text())
     assert saved["peaks"] == {"cpu": [700], "memory": [GIB]}
 
@@ -245,7 +245,7 @@ def test_format_1_opens_whole_unless_it_is_over_a_day_old(tmp_path):
     def loaded(age_s):
         content = {"version": 1, "saved_at": time.time() - age_s, "peaks": {"cpu": [5, 7]}}
         (tmp_path / "history.json").write_text(json.dumps(content))
-        return {r: each.peaks for r, each in HistoryFile(tmp_path).load().histories.items()}
+        return {r: each.peaks for r, each in HistoryFile(tmp_path).load().peak.histories.items()}
 
     assert loaded(3600) == {"cpu": (5, 7)}
     assert loaded(90_000) == {}
@@ -257,6 +257,6 @@ def test_format_1_opens_whole_unless_it_is_over_a_day_old(tmp_path):
 )
 def test_a_damaged_history_is_set_aside_with_a_warning(tmp_path, caplog, text):
     (tmp_path / "history.json").write_text(text)
-    assert HistoryFile(tmp_path).load() == peak.PeakState()
+    assert HistoryFile(tmp_path).load() == OfferState()
     assert (tmp_path / "history.unreadable").read_text() == text
     assert "cannot read" in caplog.text

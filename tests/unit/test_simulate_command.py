@@ -29,7 +29,7 @@ def figures(*arguments):
 
 def test_json_is_headed_by_the_chosen_policy():
     default, peak = figures("--bounds"), figures("--oversubscription-policy=peak")
-    assert list(default["policies"]) == ["extend", "peak", "extend-100", "oracle"]
+    assert list(default["policies"]) == ["extend", "peak", "fill", "extend-100", "oracle"]
     assert default.items() >= {"policy": "extend", **default["policies"]["extend"]}.items()
     assert peak.items() >= {"policy": "peak", **default["policies"]["peak"]}.items()
     assert default["evictions"] > default["policies"]["oracle"]["evictions"] == 0

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.tools.simulate.columns import Choices
-from agent.tools.simulate.csv_trace import Hints
+from agent.tools.simulate.csv_trace import Hints, read_hosts
 from agent.tools.simulate.model import Trace
 from agent.tools.simulate.readings import TraceError, Units
 
@@ -166,9 +166,9 @@ def test_the_hour_that_comes_twice():
             START,
         ),
         (
-            f"t,on,cpu\n{A},a,1\n{A},b,12.5\n{B},a,2\n{B},b,40",
-            'line 3: .*"a", "b".*--series',
-            {"series": "b"},
+            f"t,of,cpu\n{A},min,1\n{A},max,12.5\n{B},min,2\n{B},max,40",
+            'line 3: .*"min", "max".*--series',
+            {"series": "max"},
             START,
         ),
         (
@@ -196,7 +196,7 @@ REFUSED = {
     'line 1: "2024-0x" is not a time': f"2024-0x,5\n{A},5\n{B},5\n",
     "line 4: .* more cells than the header": CLEAN + f"{C},12,5\n",
     "line 2: a quote opens": 'time,cpu\n"' + f"{A},5\n" * 9,
-    "cpu_idle.* does not sound like": CLEAN.replace("value", "cpu_idle"),
+    "cpu_free.* does not sound like": CLEAN.replace("value", "cpu_free"),
     r"\(line 4\) is longer than the limit of 366 days": CLEAN + "2026-01-01 00:00,5\n",
     "limit of 32 MiB": b"1" * (32 * 2**20 + 1),
     "limit of 500,000 rows": b"1,1\n" * 600_000,

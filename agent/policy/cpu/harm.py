@@ -17,7 +17,8 @@ from agent.model.snapshot import Snapshot, Wait
 _ROUND_S, CHECK_S = 5, 2
 _CHECK_GIVEN_UP_AFTER_S = 5
 _MOST_SUSPECTS = 4
-_VERDICT_LIFE_S = 600
+# Blame is followed by a remedy, which soon outdates it.
+_BLAME_LIFE_S, _CLEARANCE_LIFE_S = 60, 600
 # After a check that cleared batch work. It bounds what checks can cost it.
 _REST_S = 60
 _CLEARED_UP_TO_RATIO = 1.5
@@ -86,7 +87,8 @@ def advance(
     verdicts = {
         uid: each
         for uid, each in state.verdicts.items()
-        if uid in waits.pods and now - each.at < _VERDICT_LIFE_S
+        if uid in waits.pods
+        and now - each.at < (_BLAME_LIFE_S if each.is_batch else _CLEARANCE_LIFE_S)
     }
     if state.check:
         return _concluded(state, state.check, verdicts, snapshot, config)
@@ -150,6 +152,7 @@ def _cause(wait: Wait, verdict: Verdict | None, batch_millicores: int) -> Cause:
     if batch_millicores < wait.longest_ms_per_s / 2:
         return Cause.OTHER
     if verdict and verdict.is_batch:
-        return Cause.BATCH
+        is_cured = verdict.held_percent > wait.percent * _BLAMED_BELOW_RATIO
+        return Cause.OTHER if is_cured else Cause.BATCH
     is_cleared = verdict and wait.percent <= verdict.percent * _CLEARED_UP_TO_RATIO
     return Cause.OTHER if is_cleared else Cause.UNCHECKED

@@ -24,9 +24,10 @@ from cgroups.model import MemoryUse
 from kube.objects import Reference
 
 _BYTES_PER_CORE = 4 * 2**30
-# After so many samples of the same use, a policy is asked only every so many seconds, until
-# something changes. `extend` is then within 0.4% of where it will stay. `fill` goes by time.
-_SETTLING = {Policy.EXTEND: (8, 100), Policy.PEAK: (8, 100), Policy.FILL: (1, 300)}
+# Once a policy has taken a change in, it is asked only every so many seconds.
+_SETTLED_STEP_S = {Policy.EXTEND: 150, Policy.PEAK: 150, Policy.FILL: 300}
+# Each sample halves what `extend` has yet to follow, in percent of the node. The others go by time.
+_SETTLED_WITHIN_PERCENT = 0.5
 _LONGEST_RISE_S = 100
 # A shorter span would never settle. It gets one tick, except under pressure.
 _SHORT_SPAN_S = 150
@@ -79,7 +80,7 @@ class _Node:
         self._policy = options.policy
         self._online: Amounts = {}
         self._usage: Usage | None = None
-        self._calm_ticks = 0
+        self._settled_at = 0.0
         self._ticked_at = -math.inf
         self.tally = Tally(scenario, total_s)
 
@@ -88,7 +89,9 @@ class _Node:
         if span.memory_percent is not None:
             online[MEMORY] = self._amount(MEMORY, span.memory_percent)
         if online != self._online:
-            self._online, self._calm_ticks = online, 0
+            moves = (abs(online[r] - self._online.get(r, 0)) / self._size[r] for r in online)
+            self._online = online
+            self._unsettle(100 * max(moves))
         if span.duration_s < _SHORT_SPAN_S and not self._every_tick:
             self._short_span_ends_at = self.now + span.duration_s
         jobs, began_at, ends_at = self._jobs, self.now, self.now + span.duration_s
@@ -97,9 +100,9 @@ class _Node:
             time_s = span.time_s + self.now - began_at
             given = self._scenario.config_at(time_s)
             if given is not self._config and given != self._config:
-                self._calm_ticks = 0
                 self._situation = Situation.of(self._options, given, self._view.labels, {})
                 self._policy = policy_of(self._options, self._situation.config or given)
+                self._unsettle(100)
             self._config, config = given, self._situation.config or given
             if self.now >= (tick_at := self._next_tick_at(config)):
                 self._tick(config)
@@ -120,17 +123,26 @@ class _Node:
                 running = len(jobs.pods) + len(finished)
                 if self._usage:
                     self._decide(self._situation, self._usage)
-                if len(jobs.pods) != running:
-                    self._calm_ticks = 0
+                self._follow_jobs(running)
+
+    def _unsettle(self, change_percent: float) -> None:
+        """No tick is left out until the policy has taken the change in."""
+        config, samples = self._situation.config or Config(), 1.0
+        if self._policy is Policy.EXTEND or config.cpu_throttling.enable:
+            samples = max(1, math.log2(max(1, change_percent / _SETTLED_WITHIN_PERCENT)))
+        until = self.now + (math.ceil(samples) - 1) * config.oversubscription.sample_interval_s
+        self._settled_at = max(self._settled_at, until, math.nextafter(self._ticked_at, math.inf))
+
+    def _follow_jobs(self, earlier_count: int) -> None:
+        if change := abs(len(self._jobs.pods) - earlier_count):
+            self._unsettle(change * self._scenario.job_percent)
 
     def _next_tick_at(self, config: Config) -> float:
         section = config.oversubscription
         step_s = math.gcd(config.evicting.monitor_interval_s, section.sample_interval_s)
-        settled_after, settled_step_s = _SETTLING[self._policy]
-        is_settled = self._calm_ticks * step_s >= settled_after * section.sample_interval_s
-        if is_settled and not self._every_tick:
+        if self._ticked_at >= self._settled_at and not self._every_tick:
             # It stays on the grid of the ticks that are left out.
-            return self._ticked_at + step_s * math.ceil(settled_step_s / step_s)
+            return self._ticked_at + step_s * math.ceil(_SETTLED_STEP_S[self._policy] / step_s)
         due_at = max(self._ticked_at + step_s, math.ceil(self.now / step_s) * step_s)
         if self._short_span_ends_at > due_at and not self._is_under_pressure(config):
             # The last tick of the span, so that the time since the one before had this use.
@@ -158,8 +170,10 @@ class _Node:
             situation = replace(situation, config=paced)
         self._ticked_at, self._usage = self.now, self._measure()
         self._decide(situation, self._usage)
-        is_calm = len(self._jobs.pods) == running and not (running and any(self._hits().values()))
-        self._calm_ticks = self._calm_ticks + 1 if is_calm else 0
+        self._follow_jobs(running)
+        is_closed = self._state.pressure is not None and self._state.pressure.tainted
+        if (running and any(self._hits().values())) or (is_closed and self._policy is Policy.FILL):
+            self._unsettle(0)
 
     def _decide(self, situation: Situation, usage: Usage) -> None:
         """Plays the API server and the scheduler. An eviction wakes the agent again at once."""

@@ -53,7 +53,8 @@ def _introduction(nodes: Sequence[Node], scenario: Scenario, chosen: Outcome) ->
     size = f"They have {cores:,} cores" if count > 1 else f"The node has {cores} cores"
     job = f"Each batch job takes {scenario.job_percent:g}% of {'a node' if count > 1 else 'it'}"
     lasts = f" for {_duration(scenario.job_s)}" if scenario.job_s else ", for a real mix of lengths"
-    yield f"{size}. {job}{lasts}."
+    yield f"{size}."
+    yield f"{job}{lasts}."
 
 
 def _duration(seconds: float) -> str:
@@ -68,18 +69,18 @@ def _table(first: str, *titles: str) -> Table:
 
 
 def _policies(comparison: Comparison) -> Table:
-    titles = ("Completed\ncore-hours", "Of idle\nCPU", "Completed\njobs", "Evictions")
-    table = _table("Policy", *titles, "Lost\ncore-hours", "CPU\nutilisation")
+    titles = ("Completed\ncore-hours", "Completed\njobs", "Evictions", "Lost\ncore-hours")
+    table = _table("Policy", *titles, "CPU\nutilisation", "Of idle\nCPU")
     for name, outcome in comparison.outcomes.items():
         is_chosen = name == comparison.chosen
         table.add_row(
             name + " *" * is_chosen,
             f"{outcome.completed_core_hours:,.1f}",
-            f"{outcome.completed_percent_of_idle:.0f}%",
             f"{outcome.completed_jobs:,}",
             f"{outcome.evictions:,}",
             f"{outcome.lost_core_hours:,.1f}",
             f"{outcome.online_percent + outcome.batch_percent:.1f}%",
+            f"{outcome.completed_percent_of_idle:.0f}%",
             style="bold" if is_chosen else "",
         )
     return table

@@ -1,6 +1,6 @@
 """Adds up a simulation as it goes."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 
 from agent.model.names import CPU, MEMORY
@@ -16,8 +16,8 @@ class Tally:
         self._sizes = {CPU: scenario.job_percent, MEMORY: scenario.memory_percent_of_job}
         self._completed_jobs = 0
         self._completed_job_s = self._lost_job_s = 0.0
-        self._bound_s: dict[str, float] = Counter()
-        self._gain_percent_s: dict[str, float] = Counter()
+        self._bound_s: dict[str, float] = defaultdict(float)
+        self._gain_percent_s: dict[str, float] = defaultdict(float)
         self._timeline: list[Point] = []
         self._seconds: list[float] = []  # That each point covers.
         # Of the point that is still open.

@@ -1,0 +1,184 @@
+"""A day in miniature, under each policy: a night, a CPU peak with a rollout, and a memory peak.
+
+The service is two replicas of Redis. Beside it is an endless queue of Jobs that compress data.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from bench import debian_pods, rig
+from bench.benchmark import Benchmark, percentile
+from bench.control_plane import control_plane_last
+from bench.open_loop import Client, Request
+from lab import names, workloads
+from lab.agents import Agent
+from lab.api import Json
+from lab.node import Node
+from lab.story import QUICK_CONFIG, Figure, Say
+
+SOLO, FILL = "solo", "fill"
+_POLICIES = ("extend", "peak", FILL)
+_REPLICAS, _REQUEST_US = 2, 2000
+_QUIET_INTERVAL_US, _PEAK_INTERVAL_US = 11_300, 3100
+_BASE_MIB, _PEAK_MIB = 100, 400
+_JOB_MILLICORES, _JOB_MIB, _QUEUED_JOBS = 400, 100, 6
+
+
+@dataclass(frozen=True)
+class Settings:
+    phase_s: int = 20
+    job_mib: int = 300  # to compress, which takes about ten seconds of CPU
+
+
+class _Service:
+    def __init__(self, node: Node, phase_s: int, stack: contextlib.ExitStack) -> None:
+        self._node, self._stack = node, stack
+        requests = {"cpu": "450m", "memory": f"{_PEAK_MIB + 20}Mi"}  # Old and new fit together.
+        pod = debian_pods.pod(
+            "service", debian_pods.REDIS, debian_pods.redis_root(), requests=requests
+        )
+        # An old replica serves on until the peak is over.
+        pod["spec"]["terminationGracePeriodSeconds"] = phase_s
+        pod["spec"]["containers"][0]["lifecycle"] = {
+            "preStop": {"sleep": {"seconds": phase_s // 2}}
+        }
+        manifest = workloads.deployment(pod, _REPLICAS)
+        manifest["spec"]["strategy"] = {
+            "rollingUpdate": {"maxSurge": _REPLICAS, "maxUnavailable": 0}
+        }
+        node.start(manifest)
+        self._uids: set[str] = set()
+        self.connect()
+        self._request = debian_pods.lua_loop(_REQUEST_US)(self._clients[0])
+
+    def connect(self) -> None:
+        """To the replicas that are new since the last call."""
+
+        def replicas() -> list[Json] | None:
+            running = self._node.cluster.pods("service", "Running")
+            new = [pod for pod in running if pod["metadata"]["uid"] not in self._uids]
+            return new if len(new) == _REPLICAS else None
+
+        self.pods = self._node.cluster.wait_until(replicas, 120, "the service's replicas")
+        self._uids |= {pod["metadata"]["uid"] for pod in self.pods}
+        self._clients: list[Client] = [
+            self._stack.enter_context(debian_pods.connect(pod)) for pod in self.pods
+        ]
+        self.hold("base", _BASE_MIB)
+
+    def hold(self, key: str, mebibytes: int) -> None:
+        size = mebibytes * rig.MIB
+        for client in self._clients:
+            client.run(Request(f"SETRANGE {key} {size - 1} x\r\n".encode(), b"\r\n"), 1, 0)
+
+    def serve(self, interval_us: int, duration_s: float) -> list[int]:
+        with ThreadPoolExecutor(_REPLICAS) as pool:
+            # Not in step, so that each pair of requests meets in a different way.
+            runs = [
+                pool.submit(client.run, self._request, interval_us + 37 * number, duration_s)
+                for number, client in enumerate(self._clients)
+            ]
+            return [latency_us for run in runs for latency_us in run.result()]
+
+    def roll_out(self) -> None:
+        change = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}
+        self._node.cluster.patch("Deployment", "service", change)
+
+
+def _queue(settings: Settings) -> Json:
+    limits = workloads.batch(_JOB_MILLICORES, f"{_JOB_MIB}Mi")
+    script = (
+        f"{workloads.hold_memory(_JOB_MIB * 3 // 4)} & "
+        f"dd if=/dev/urandom bs=1M count={settings.job_mib} | gzip >/dev/null"
+    )
+    pod = workloads.pod("job", script, level="BE", limits=limits)
+    return workloads.job(pod, completions=1000, parallelism=_QUEUED_JOBS, backoffLimit=1000)
+
+
+def live_a_day(agent: Agent, policy: str, settings: Settings, say: Say) -> Json:
+    """With SOLO for a policy there is no agent and no Job."""
+    node, cluster, phase_s = agent.node, agent.node.cluster, settings.phase_s
+    latencies_us: list[int] = []
+    seconds = idle_s = 0.0
+
+    def serve(interval_us: int, duration_s: float) -> None:
+        nonlocal seconds, idle_s
+        started_at, idle_before_s = time.monotonic(), rig.idle_s()
+        latencies_us.extend(service.serve(interval_us, duration_s))
+        seconds += time.monotonic() - started_at
+        idle_s += rig.idle_s() - idle_before_s
+
+    def evictions(cause: str = "") -> int:
+        found = (e for e in cluster.objects("Event") if e["reason"] == "Evicted")
+        return sum(
+            e["involvedObject"]["uid"] not in earlier and cause in e["message"] for e in found
+        )
+
+    earlier = {each["involvedObject"].get("uid") for each in cluster.objects("Event")}
+    with contextlib.ExitStack() as stack:
+        service = _Service(node, phase_s, stack)
+        if policy != SOLO:
+            cluster.configure(QUICK_CONFIG)
+            node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
+            agent.start(f"--oversubscription-policy={policy}")
+            node.apply(_queue(settings))
+            service.serve(_QUIET_INTERVAL_US, 5)  # The first Jobs start.
+        stack.enter_context(control_plane_last())
+        say(f"{policy}: the night")
+        serve(_QUIET_INTERVAL_US, phase_s)
+        say(f"{policy}: the CPU peak, with a rollout half way")
+        serve(_PEAK_INTERVAL_US, phase_s / 2)
+        service.roll_out()
+        serve(_PEAK_INTERVAL_US, phase_s / 2)
+        service.connect()
+        refusals = [e for pod in service.pods for e in cluster.events(pod, "FailedScheduling")]
+        say(f"{policy}: the memory peak")
+        service.hold("peak", _PEAK_MIB - _BASE_MIB)
+        serve(_QUIET_INTERVAL_US, phase_s)
+    job = cluster.find("Job", "job")
+    result = {
+        "latencies_us": latencies_us,
+        "busy_percent": 100 - 100 * idle_s / seconds / (os.cpu_count() or 1),
+        "rollout_refusals": len(refusals),
+        "evictions": evictions(),
+        "cpu_evictions": evictions("cpu"),
+        "completed_jobs": job["status"].get("succeeded", 0) if job else 0,
+    }
+    cluster.reset()
+    agent.reset()
+    node.reset()
+    return result
+
+
+def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
+    return {each: live_a_day(agent, each, settings, say) for each in (SOLO, *_POLICIES)}
+
+
+def figures_of(policy: str, day: Json, solo: Json, judges_tail: bool = True) -> list[Figure]:
+    def target(**bounds: float) -> Json:
+        return bounds if policy == FILL else {}
+
+    ratio = percentile(day["latencies_us"], 99) / percentile(solo["latencies_us"], 99)
+    return [
+        Figure(f"{policy}: node busy", day["busy_percent"], "%", **target(low=90)),
+        Figure("  the service's p99", ratio, "x solo", **target(high=1.1) if judges_tail else {}),
+        Figure("  new replicas that waited", day["rollout_refusals"], **target(high=0)),
+        Figure("  Jobs completed", day["completed_jobs"]),
+        Figure("  Jobs lost to the CPU peak", day["cpu_evictions"], **target(high=0)),
+        Figure("  Jobs lost in all", day["evictions"]),
+    ]
+
+
+def _figures(raw: Json) -> Iterator[Figure]:
+    yield Figure("solo: node busy", raw[SOLO]["busy_percent"], "%")
+    yield Figure("  the service's p99", percentile(raw[SOLO]["latencies_us"], 99) / 1000, "ms")
+    for policy in _POLICIES:
+        yield from figures_of(policy, raw[policy], raw[SOLO])
+
+
+QUICK = Settings(phase_s=6, job_mib=100)
+BENCHMARK = Benchmark("day", Settings(), QUICK, _measure, _figures, prepare=debian_pods.redis_root)
