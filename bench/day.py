@@ -22,6 +22,7 @@ from lab.story import QUICK_CONFIG, Figure, Say
 
 SOLO, FILL = "solo", "fill"
 _POLICIES = ("extend", "peak", FILL)
+_ROLLOUT = "rollout"
 _REPLICAS, _REQUEST_US = 2, 2000
 _QUIET_INTERVAL_US, _PEAK_INTERVAL_US = 11_300, 3100
 _BASE_MIB, _PEAK_MIB = 100, 400
@@ -31,7 +32,7 @@ _JOB_MILLICORES, _JOB_MIB, _QUEUED_JOBS = 400, 100, 6
 @dataclass(frozen=True)
 class Settings:
     phase_s: int = 20
-    job_mib: int = 300  # to compress, which takes about ten seconds of CPU
+    job_mib: int = 200  # that a Job compresses, on average
 
 
 class _Service:
@@ -91,9 +92,10 @@ class _Service:
 
 def _queue(settings: Settings) -> Json:
     limits = workloads.batch(_JOB_MILLICORES, f"{_JOB_MIB}Mi")
+    least_mib = settings.job_mib // 2  # Jobs of one length would all end together.
     script = (
         f"{workloads.hold_memory(_JOB_MIB * 3 // 4)} & "
-        f"dd if=/dev/urandom bs=1M count={settings.job_mib} | gzip >/dev/null"
+        f"dd if=/dev/urandom bs=1M count=$(({least_mib} + RANDOM % {settings.job_mib})) | gzip >/dev/null"
     )
     pod = workloads.pod("job", script, level="BE", limits=limits)
     return workloads.job(pod, completions=1000, parallelism=_QUEUED_JOBS, backoffLimit=1000)
@@ -102,15 +104,14 @@ def _queue(settings: Settings) -> Json:
 def live_a_day(agent: Agent, policy: str, settings: Settings, say: Say) -> Json:
     """With SOLO for a policy there is no agent and no Job."""
     node, cluster, phase_s = agent.node, agent.node.cluster, settings.phase_s
-    latencies_us: list[int] = []
-    seconds = idle_s = 0.0
+    phases: Json = {}
 
-    def serve(interval_us: int, duration_s: float) -> None:
-        nonlocal seconds, idle_s
-        started_at, idle_before_s = time.monotonic(), rig.idle_s()
-        latencies_us.extend(service.serve(interval_us, duration_s))
-        seconds += time.monotonic() - started_at
-        idle_s += rig.idle_s() - idle_before_s
+    def serve(phase: str, interval_us: int, duration_s: float) -> None:
+        say(f"{policy}: the {phase}")
+        started_at, idle_s = time.monotonic(), rig.idle_s()
+        latencies_us = service.serve(interval_us, duration_s)
+        seconds, idle_s = time.monotonic() - started_at, rig.idle_s() - idle_s
+        phases[phase] = {"latencies_us": latencies_us, "seconds": seconds, "idle_s": idle_s}
 
     def evictions(cause: str = "") -> int:
         found = (e for e in cluster.objects("Event") if e["reason"] == "Evicted")
@@ -128,20 +129,19 @@ def live_a_day(agent: Agent, policy: str, settings: Settings, say: Say) -> Json:
             node.apply(_queue(settings))
             service.serve(_QUIET_INTERVAL_US, 5)  # The first Jobs start.
         stack.enter_context(control_plane_last())
-        say(f"{policy}: the night")
-        serve(_QUIET_INTERVAL_US, phase_s)
-        say(f"{policy}: the CPU peak, with a rollout half way")
-        serve(_PEAK_INTERVAL_US, phase_s / 2)
+        serve("night", _QUIET_INTERVAL_US, phase_s)
+        serve("CPU peak", _PEAK_INTERVAL_US, phase_s / 2)
         service.roll_out()
-        serve(_PEAK_INTERVAL_US, phase_s / 2)
+        serve(_ROLLOUT, _PEAK_INTERVAL_US, phase_s / 2)
         service.connect()
         refusals = [e for pod in service.pods for e in cluster.events(pod, "FailedScheduling")]
-        say(f"{policy}: the memory peak")
         service.hold("peak", _PEAK_MIB - _BASE_MIB)
-        serve(_QUIET_INTERVAL_US, phase_s)
+        serve("memory peak", _QUIET_INTERVAL_US, phase_s)
+    seconds, idle_s = (sum(each[key] for each in phases.values()) for key in ("seconds", "idle_s"))
     job = cluster.find("Job", "job")
     result = {
-        "latencies_us": latencies_us,
+        "phases": phases,
+        "log": agent.log(),
         "busy_percent": 100 - 100 * idle_s / seconds / (os.cpu_count() or 1),
         "rollout_refusals": len(refusals),
         "evictions": evictions(),
@@ -158,14 +158,25 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
     return {each: live_a_day(agent, each, settings, say) for each in (SOLO, *_POLICIES)}
 
 
+def _p99_ms(day: Json, *phases: str) -> float:
+    """By default of all but the rollout, where starting containers would hide everything else."""
+    chosen = phases or day["phases"].keys() - {_ROLLOUT}
+    return percentile((us for p in chosen for us in day["phases"][p]["latencies_us"]), 99) / 1000
+
+
 def figures_of(policy: str, day: Json, solo: Json, judges_tail: bool = True) -> list[Figure]:
     def target(**bounds: float) -> Json:
         return bounds if policy == FILL else {}
 
-    ratio = percentile(day["latencies_us"], 99) / percentile(solo["latencies_us"], 99)
+    ratio = _p99_ms(day) / _p99_ms(solo)
     return [
         Figure(f"{policy}: node busy", day["busy_percent"], "%", **target(low=90)),
         Figure("  the service's p99", ratio, "x solo", **target(high=1.1) if judges_tail else {}),
+        *(
+            Figure(f"    in the {phase}", _p99_ms(day, phase) / _p99_ms(solo, phase), "x solo")
+            for phase in day["phases"]
+            if judges_tail
+        ),
         Figure("  new replicas that waited", day["rollout_refusals"], **target(high=0)),
         Figure("  Jobs completed", day["completed_jobs"]),
         Figure("  Jobs lost to the CPU peak", day["cpu_evictions"], **target(high=0)),
@@ -175,7 +186,7 @@ def figures_of(policy: str, day: Json, solo: Json, judges_tail: bool = True) -> 
 
 def _figures(raw: Json) -> Iterator[Figure]:
     yield Figure("solo: node busy", raw[SOLO]["busy_percent"], "%")
-    yield Figure("  the service's p99", percentile(raw[SOLO]["latencies_us"], 99) / 1000, "ms")
+    yield Figure("  the service's p99", _p99_ms(raw[SOLO]), "ms")
     for policy in _POLICIES:
         yield from figures_of(policy, raw[policy], raw[SOLO])
 

@@ -29,7 +29,7 @@ def main() -> int:
         debian_pods.redis_root()
         return launch([sys.executable, "-m", "bench.demo"], cluster=True)
     terminal = Console(markup=False, highlight=False, soft_wrap=not sys.stdout.isatty())
-    opening = Step("Batch work fills the node, and the service goes on as before", _fill_the_node)
+    opening = Step("Batch work fills the node, and no peak evicts it", _fill_the_node)
     return 0 if demo.tell(ProcessAgent(Node.local(Cluster())), terminal, opening) else 1
 
 

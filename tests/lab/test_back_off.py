@@ -39,7 +39,7 @@ def test_a_core_is_taken_for_a_waiting_service_beside_the_static_cpu_manager(clu
     (service,), every = cluster.wait_running("service"), cpus_of(node, batch)
     colocate(node, agent)
 
-    becomes(cluster, lambda: agent.metric("pumice_batch_cpus_taken") > 0, True, timeout_s=40)
+    becomes(cluster, lambda: bool(agent.metric("pumice_batch_cpus_taken")), True, timeout_s=40)
     becomes(cluster, lambda: cpus_of(node, batch).startswith("0"), False)
     narrowed = cpus_of(node, batch)
     assert cpus_of(node, service) == every
