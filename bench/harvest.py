@@ -4,8 +4,10 @@ import json
 import math
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from itertools import cycle, islice
 from pathlib import Path
 
 from rich.console import Console
@@ -19,7 +21,11 @@ from lab.story import Figure
 
 NAME = "harvest"
 
-_POLICIES = ("extend", "extend-100", "peak", "oracle")
+_POLICIES = ("extend", "peak", "fill")
+_JOBS = ("--job-percent=5", "--job-memory-percent=2.5")
+# By the jobs' length: the percent of idle CPU that `fill` must complete, and of work it may lose.
+_FILL_TARGETS = {"1h": (90, 1), "mix": (85, 2)}
+_NODE_WEEKS, _WEEK_H = 100, 168
 
 
 def run(folder: Path) -> bool:
@@ -28,26 +34,37 @@ def run(folder: Path) -> bool:
     if not traces:
         raise LabError(f"{folder} holds no .csv file")
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 140)
-    console.print(f"\n{NAME}: completed core-hours / evictions", style="bold cyan")
-    raw = {}
-    for trace in traces:
-        raw[trace.stem] = _measure(trace)
-        console.print(f"{len(raw)} of {len(traces)} traces")
+    raw: Json = {}
+    for length in _FILL_TARGETS:
+        flags = ("--compare", f"--job-length={length}", "--json")
+        raw[length] = json.loads(_pumice("simulate", *map(str, traces), *_JOBS, *flags))
+        title = f"{NAME}, jobs of {length}: percent of idle CPU completed / evictions"
+        console.print(f"\n{title}", style="bold cyan")
+        console.print(_by_trace(raw[length]))
+    raw["seconds"] = {
+        "one": _seconds("simulate", str(traces[0])),
+        "version": _seconds("--version"),
+        **_fleet_seconds(traces, raw["1h"]["trace"]["simulated_hours"] / len(traces)),
+    }
     path = CHECKOUT / ".bench" / f"{NAME}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps({"raw": raw}))
     figures = list(_figures(raw))
-    console.print(_by_trace(raw), figure_table(figures))
+    console.print(figure_table(figures))
     console.print(f"Raw results: {path.relative_to(CHECKOUT)}")
     return all(figure.met for figure in figures)
 
 
-def _measure(trace: Path) -> Json:
-    return {
-        "policies": json.loads(_pumice("simulate", str(trace), "--bounds", "--json"))["policies"],
-        "command_s": _seconds("simulate", str(trace)),
-        "baseline_s": _seconds("--version"),
-    }
+def _fleet_seconds(traces: list[Path], hours_each: float) -> dict[str, float]:
+    """For a fleet that repeats the traces."""
+    with tempfile.TemporaryDirectory() as folder:
+        count = math.ceil(_NODE_WEEKS * _WEEK_H / hours_each)
+        for number, trace in enumerate(islice(cycle(traces), count)):
+            Path(folder, f"{number}.csv").symlink_to(trace)
+        return {
+            policy: _seconds("simulate", folder, *_JOBS, f"--oversubscription-policy={policy}")
+            for policy in ("extend", "fill")
+        }
 
 
 def _pumice(*arguments: str) -> str:
@@ -64,32 +81,34 @@ def _seconds(*arguments: str) -> float:
     return time.monotonic() - started_at
 
 
-def _sum(raw: Json, policy: str, key: str) -> float:
-    return float(sum(each["policies"][policy][key] for each in raw.values()))
+def _percent_of_idle(outcome: Json) -> float:
+    return float(100 * outcome["completed_core_hours"] / (outcome["idle_core_hours"] or math.inf))
 
 
-def _by_trace(raw: Json) -> Table:
+def _by_trace(fleet: Json) -> Table:
     table = Table("Trace", *_POLICIES, box=None)
-    for name, part in (*((name, {name: each}) for name, each in raw.items()), ("Sum", raw)):
-        sums = (
-            (_sum(part, p, "completed_core_hours"), _sum(part, p, "evictions")) for p in _POLICIES
-        )
-        table.add_row(name, *(f"{work:.0f} / {evictions:.0f}" for work, evictions in sums))
+    for name, part in (*fleet["nodes"].items(), ("All", fleet)):
+        outcomes = (part["policies"][policy] for policy in _POLICIES)
+        table.add_row(name, *(f"{_percent_of_idle(o):.0f} / {o['evictions']}" for o in outcomes))
     return table
 
 
 def _figures(raw: Json) -> Iterator[Figure]:
-    def relative(policy: str, key: str) -> float:
-        value, baseline = _sum(raw, policy, key), _sum(raw, "extend", key)
-        return value / baseline if baseline else math.inf if value else 0
-
-    for policy in _POLICIES[1:]:
-        low, high = (1.5, 0.5) if policy == "peak" else (-math.inf, math.inf)
-        work = relative(policy, "completed_core_hours")
-        yield Figure(f"{policy}: completed work", work, "x extend", low=low)
-        yield Figure("  evictions", relative(policy, "evictions"), "x extend", high=high)
-    for what, key, high in (
-        ("pumice simulate, slowest trace", "command_s", 10),
-        ("  pumice --version, slowest", "baseline_s", math.inf),
-    ):
-        yield Figure(what, max(each[key] for each in raw.values()), "s", high=high)
+    for length, (least, most) in _FILL_TARGETS.items():
+        fill = raw[length]["policies"]["fill"]
+        yield Figure(
+            f"fill, jobs of {length}: idle CPU completed", _percent_of_idle(fill), "%", least
+        )
+        done = fill["completed_core_hours"] + fill["lost_core_hours"]
+        yield Figure("  work lost", 100 * fill["lost_core_hours"] / (done or 1), "%", high=most)
+        works = (
+            {policy: each["completed_core_hours"] for policy, each in node["policies"].items()}
+            for node in raw[length]["nodes"].values()
+        )
+        behind = sum(work["fill"] < max(work.values()) for work in works)
+        yield Figure("  traces on which another policy completes more", behind, high=0)
+    seconds = raw["seconds"]
+    for policy in ("extend", "fill"):
+        yield Figure(f"{_NODE_WEEKS} node-weeks under {policy}", seconds[policy], "s", high=120)
+    yield Figure("The first trace under every policy", seconds["one"], "s", high=10)
+    yield Figure("  pumice --version", seconds["version"], "s")

@@ -21,6 +21,8 @@ from lab.kernel import Cgroup
 
 # What that release's chart installed.
 _RELEASED_CONFIG = {"globalConfig": {"cpuThrottlingConfig": {"enable": True}}}
+# A thread that has long been idle loses one tick to batch work, once.
+_UNRECORDED_S = 0.3
 _FIRST_READING_S, _MOST_WARM_UP_S = 6, 40
 
 
@@ -54,7 +56,6 @@ class Stage:
 
     def turn(self, set_up: SetUp, duration_s: float) -> Json:
         with self._in(set_up), control_plane_stopped():
-            time.sleep(0.3)  # kubelet is still digesting the change.
             results = {
                 each.service.name: self._measure(each, duration_s) for each in self._services
             }
@@ -117,6 +118,7 @@ class Stage:
             done, used_us = debian_pods.work_done(self._batch), serving.cgroup.cpu_used_us()
             return time.monotonic(), rig.idle_s(), batch.cpu_used_us(), done, used_us
 
+        serving.run(_UNRECORDED_S)
         before = counters()
         latencies_us = serving.run(turn_s * serving.service.share_of_turn)
         spent = (new - old for new, old in zip(counters(), before, strict=True))
