@@ -95,7 +95,8 @@ def _queue(settings: Settings) -> Json:
     least_mib = settings.job_mib // 2  # Jobs of one length would all end together.
     script = (
         f"{workloads.hold_memory(_JOB_MIB * 3 // 4)} & "
-        f"dd if=/dev/urandom bs=1M count=$(({least_mib} + RANDOM % {settings.job_mib})) | gzip >/dev/null"
+        f"dd if=/dev/urandom bs=1M count=$(({least_mib} + RANDOM % {settings.job_mib})) | "
+        "gzip >/dev/null"
     )
     pod = workloads.pod("job", script, level="BE", limits=limits)
     return workloads.job(pod, completions=1000, parallelism=_QUEUED_JOBS, backoffLimit=1000)
