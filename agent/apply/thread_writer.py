@@ -27,7 +27,7 @@ _SETTLING_S = 5
 _CHECK_ALL_EVERY_S = 60
 # With more new IDs on the host than this, it is cheaper to list each pod's threads.
 _MOST_NEW_IDS = 512
-_REFUSED = "BE threads do not yield at once ({}): the agent needs the SYS_NICE capability"
+_REFUSED = "Cannot change how BE threads are scheduled ({}); that takes the SYS_NICE capability"
 
 
 @dataclass
@@ -93,9 +93,9 @@ class ThreadWriter:
             elif not lists_all and now >= pod.settles_at:
                 continue
             present = set(threads.beneath(pod.path, self._version))
-            has_changed, pod.known = self._change(uid, pod, present - pod.known), present
+            had_work, pod.known = self._change(uid, pod, present - pod.known), present
             # Only a pass that finds nothing shows that no child has inherited it meanwhile.
-            if pod.wish is None and not has_changed:
+            if pod.wish is None and not had_work:
                 self._forget(uid, pod)
 
     def _follow(self, seen: Observation, plan: Plan, mount: str) -> None:
@@ -125,7 +125,7 @@ class ThreadWriter:
                 self._ledger.set_yielding(self._ledger.yielding() - {uid})
 
     def _change(self, uid: str, pod: _Pod, candidates: Iterable[int]) -> bool:
-        """Whether any thread was changed."""
+        """Whether any thread was changed, or still has to be."""
         to_yield = pod.wish is not None
         due = [each for each in candidates if threads.would_change(each, to_yield)]
         if not due or (self._audit.dry_run and pod.is_told):
@@ -145,7 +145,7 @@ class ThreadWriter:
             is_done = self._audit.change(decision, write)
         except OSError as error:
             self._failure = error.strerror
-            return False
+            return True
         pod.is_told, self._failure = True, None
         return is_done
 
@@ -160,8 +160,8 @@ class ThreadWriter:
             self._has_news.clear()
             try:
                 self.round()
-            except (OSError, ValueError) as error:
-                log.debug("cannot look at threads: %s", error)
+            except Exception as error:  # Only this feature fails, and its notice says so.
+                log.debug("cannot look at threads", exc_info=True)
                 self._failure = str(error)
             # However many threads there are, this rests for as long as it has worked.
             time.sleep(time.monotonic() - started_at)

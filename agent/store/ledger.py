@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping
-from itertools import takewhile
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ FILE_NAME = "ledger.json"
 _PROCESSES_FILE_NAME = "processes.json"
 _VERSION = 1
 _KNOBS = frozenset(Knob)
-# The first release sets a ledger aside if `pods` has any other knob, so those are in `later_pods`.
-_FIRST_KNOBS = frozenset(takewhile(lambda knob: knob is not Knob.CPUS, Knob))
+# The first release sets a ledger aside if `pods` has one of these, so they are in `later_pods`.
+_LATER_KNOBS = frozenset(dropwhile(lambda knob: knob is not Knob.CPUS, Knob))
 
 
 class _Content(statefile.Versioned):
@@ -75,6 +75,7 @@ class Ledger:
         # What only a later release can read stays in the file, for when that one is back.
         self._unknown_knobs: dict[tuple[str, str, str], Any] = {}
         self._unknown_fields: dict[str, Any] = {}
+        self._later_names: set[str] = set(_LATER_KNOBS)
         if self._path:
             self._load(self._path)
 
@@ -161,6 +162,9 @@ class Ledger:
         self._network = content.network
         self._unknown_fields = msgspec.json.decode(path.read_bytes())
         self._unknown_fields.pop("later_pods", None)
+        self._later_names.update(
+            *(k for each in content.later_pods.values() for k in each.values())
+        )
         for uid, entries in content.pods.items():
             for group, knobs in entries.items():
                 for name, entry in knobs.items():
@@ -184,7 +188,7 @@ class Ledger:
             }
             known: dict[str, Any] = {"boot_id": self._boot_id, "pods": {}, "network": self._network}
             for (uid, group, name), entry in (self._unknown_knobs | ours).items():
-                pods = known.setdefault("pods" if name in _FIRST_KNOBS else "later_pods", {})
+                pods = known.setdefault("later_pods" if name in self._later_names else "pods", {})
                 pods.setdefault(uid, {}).setdefault(group, {})[name] = entry
             content = self._unknown_fields | known | {"version": _VERSION}
             # The page cache outlives this process, and a reboot voids the ledger anyway.

@@ -15,7 +15,7 @@ from tests.lab import netqos_rig
 from tests.lab.admission import applied, read
 from tests.lab.steps import BURST, batch_pod, becomes, configure, messages, traces
 
-DAC_OVERRIDE, KILL, NET_ADMIN, BPF = 1 << 1, 1 << 5, 1 << 12, 1 << 39
+DAC_OVERRIDE, KILL, NET_ADMIN, SYS_NICE, BPF = 1 << 1, 1 << 5, 1 << 12, 1 << 23, 1 << 39
 SECRET = "hunter2-c0ffee"
 
 
@@ -61,7 +61,7 @@ def test_the_pod_is_confined_and_its_port_shows_no_secret(cluster, node, daemons
     status = dict(
         line.split(":\t") for line in cluster.exec(pod, "cat /proc/self/status").splitlines()
     )
-    granted = DAC_OVERRIDE | KILL | NET_ADMIN | BPF
+    granted = DAC_OVERRIDE | KILL | NET_ADMIN | SYS_NICE | BPF
     assert int(status["CapBnd"], 16) == int(status["CapEff"], 16) == granted
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     with pytest.raises(LabError, match="Read-only file system"):

@@ -159,6 +159,16 @@ def test_only_one_file_of_kubelets_directory_is_mounted():
     assert host_paths("/data/kubelet/") - host_paths("") == {"/data/kubelet/cpu_manager_state"}
 
 
+def test_whatever_makes_threads_yield_or_undoes_that_may_change_them():
+    def may_change(pod):
+        return "SYS_NICE" in pod["containers"][0]["securityContext"]["capabilities"]["add"]
+
+    cleanup = yaml.safe_load((MANIFESTS / "examples/cleanup-job.yaml").read_text())
+    assert may_change(agents_pod()) and may_change(cleanup["spec"]["template"]["spec"])
+    for value in ("threadPriority", "oomPriority"):
+        assert not may_change(agents_pod(f"--set={value}=false"))
+
+
 def test_whatever_stops_or_resumes_processes_may_signal_them():
     def may_signal(pod):
         added = pod["containers"][0]["securityContext"]["capabilities"]["add"]
