@@ -58,7 +58,7 @@ class LoadMeter:
             {
                 "version": VERSION,
                 "node": self._node_name,
-                "fills": _fills(insight),
+                **({"fills": True} if _fills(insight) else {}),
                 "age_s": round(max(0, now - newest.at), 3),
                 **{resource: _use(insight, resource, recent) for resource in RESOURCES},
             }

@@ -41,7 +41,6 @@ def test_online_use_and_room():
     assert Metered().use(5) == {
         "version": 1,
         "node": "n",
-        "fills": False,
         "age_s": 1,
         "cpu": {"total": 4000, "online": 1000, "room": HIGH_CPU - 4000},
         "memory": {"total": 6 * GIB, "online": 2 * GIB, "room": HIGH_MEMORY - 6 * GIB},
