@@ -94,6 +94,9 @@ def all_cpus_online() -> Iterator[None]:
             channel.write(f"/sys/devices/system/cpu/cpu{number}/online", state)
 
     switch("1")
+    # kubelet confined its pods to the CPUs of its first start, and the static policy keeps that.
+    allowed = f"AllowedCPUs=0-{ALL_CPUS - 1}"
+    channel.run("systemctl", "set-property", "--runtime", "kubepods.slice", allowed)
     try:
         yield
     finally:
