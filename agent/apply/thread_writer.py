@@ -50,7 +50,7 @@ class ThreadWriter:
         self._newest_ids: tuple[int, ...] = ()  # At the last two rounds.
         self._failure: str | None = None
         self._lock = threading.Lock()  # Keeps the pods and the ledger in step.
-        self._has_news, self._is_stopping = threading.Event(), False
+        self._has_news, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="threads", daemon=True)
 
     def apply(self, seen: Observation, plan: Plan) -> list[Notice]:
@@ -66,7 +66,7 @@ class ThreadWriter:
         return []
 
     def finish(self) -> None:
-        self._is_stopping = True
+        self._stopped.set()
         self._has_news.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -151,11 +151,11 @@ class ThreadWriter:
 
     def _wake(self) -> None:
         self._has_news.set()
-        if self._pods and self._thread.ident is None and not self._is_stopping:
+        if self._pods and self._thread.ident is None and not self._stopped.is_set():
             self._thread.start()
 
     def _run(self) -> None:
-        while not self._is_stopping:
+        while not self._stopped.is_set():
             started_at = time.monotonic()
             self._has_news.clear()
             try:
@@ -165,4 +165,7 @@ class ThreadWriter:
                 self._failure = str(error)
             # However many threads there are, this rests for as long as it has worked.
             time.sleep(time.monotonic() - started_at)
-            self._has_news.wait(_ROUND_S if self._pods else None)
+            if self._pods:  # News can wait for the next round, and leave the tick its head start.
+                self._stopped.wait(_ROUND_S)
+            elif not self._stopped.is_set():
+                self._has_news.wait()

@@ -69,6 +69,7 @@ def test_a_wait_must_last_and_fall_in_a_check_before_a_whole_core_is_taken():
     [
         (Machine(own=30), Cause.OTHER, 2),
         (Machine(own=30, harm=3), Cause.OTHER, 2),
+        (Machine(own=3, harm=3), Cause.OTHER, 2),
         (Machine(own=30, batch=5), Cause.OTHER, 0),
         (Machine(harm=4), None, 0),
         (Machine(harm=20, maxWaitPercent=25), None, 0),
@@ -99,6 +100,13 @@ def test_what_is_left_of_a_wait_after_the_cure_is_not_blamed_on_batch_work():
 
 def test_the_first_step_leaves_the_online_work_an_idle_cpu():
     assert sorted(set(Machine(harm=20, online=3000).live(30).history)) == [0, 2]
+
+
+def test_no_core_is_taken_or_kept_while_online_work_needs_them_all():
+    assert set(Machine(harm=20, online=6500, batch=1500).live(100).history) == {0}
+    machine = Machine(harm=20).live(20)
+    machine.use = Machine(online=6500, batch=1500).use
+    assert machine.history[-1] == 1 and machine.live(1).setting(Knob.CPUS) is None
 
 
 def test_cores_come_back_one_by_one_and_later_after_each_relapse():

@@ -16,6 +16,7 @@ from agent.policy.cpu import harm
 from agent.policy.cpu.harm import HarmState, Verdict
 
 _LONGEST_HOLD_FACTOR = 16
+_SPARE_CORES = 0.2  # So that a service which just fills the taken cores does not undo them.
 
 
 class BackOffState(Struct, frozen=True):
@@ -39,18 +40,21 @@ def advance(
     section, now, cores = config.cpu_qos, snapshot.now, snapshot.cores
     may_act = section.back_off and not config.mode.pause
     most = len(cores.in_turn) - 1 if cores else 0  # Batch work keeps one.
+    if cores and _online_cores(snapshot, cores) > most + _SPARE_CORES:
+        most = 0  # Online work needs that one too, and would meet all batch work there.
     harmed, verdicts = harm.advance(state.harm, snapshot, section, may_act, state.cores < most)
     remarks = list(_remarks(snapshot, state.harm, harmed, verdicts))
-    if not may_act:
+    if not may_act or (cores and not most):
         return BackOffState(harmed), remarks
     state = replace(state, harm=harmed, calm_since=now if harmed.suspects else state.calm_since)
     hold_s = section.give_back_s * state.hold_factor
     worst = max((uid for uid, v in verdicts.items() if v.is_batch), default=None)
     if worst and cores and state.cores < most:
         is_relapse = now - state.gave_back_at < 2 * hold_s
+        least = int(_online_cores(snapshot, cores)) + 1  # A core helps only if it is often idle.
         state = replace(
             state,
-            cores=min(most, max(state.cores + math.ceil(state.cores / 4), _first(snapshot, cores))),
+            cores=min(most, max(state.cores + math.ceil(state.cores / 4), least)),
             reason=f"batch work made {_name(snapshot, worst)} wait for a CPU",
             hold_factor=min(state.hold_factor * 2, _LONGEST_HOLD_FACTOR) if is_relapse else 1,
             gave_back_at=-math.inf,
@@ -66,12 +70,11 @@ def advance(
     return state, remarks
 
 
-def _first(snapshot: Snapshot, cores: Cores) -> int:
-    """Enough for online work, since a core helps only if it is often idle."""
+def _online_cores(snapshot: Snapshot, cores: Cores) -> float:
     usage = snapshot.usage
     used = usage and (usage.shared_millicores or usage.node.get(CPU))
     online = max(0, used - usage.batch_millicores) if usage and used else 0
-    return online * len(cores.in_turn) // (cores.shared.bit_count() * 1000) + 1
+    return online * len(cores.in_turn) / (cores.shared.bit_count() * 1000)
 
 
 def _remarks(

@@ -130,7 +130,7 @@ def _concluded(
         if held and held.ran_ms_per_s >= before.ran_ms_per_s * _LEAST_ACTIVITY_RATIO:
             fall = before.percent - held.percent
             has_fallen = held.percent <= before.percent * _BLAMED_BELOW_RATIO
-            is_batch = has_fallen and fall >= config.max_wait_percent / 2
+            is_batch = has_fallen and fall >= config.max_wait_percent
             found[uid] = Verdict(snapshot.now, before.percent, held.percent, is_batch)
     causes = {uid: Cause.BATCH if each.is_batch else Cause.OTHER for uid, each in found.items()}
     rests_until = state.rests_until if Cause.BATCH in causes.values() else snapshot.now + _REST_S
