@@ -23,6 +23,8 @@ from lab.scheduling import Fleet, hollow_node
 from lab.standins import load_watcher
 from lab.standins.certificate import Certificate
 from lab.story import Figure, Say
+from lab.tools import catalog
+from lab.tools.install import install
 from lab.telemetry import crd_installed, policy, rule
 from lab.waiting import wait_until
 
@@ -147,4 +149,11 @@ def _figures(raw: Json) -> Iterator[Figure]:
 
 
 _QUICK = Settings(nodes=300, duration_s=2, sync_period_s=1)
-BENCHMARK = Benchmark("extender_telemetry", Settings(), _QUICK, _measure, _figures)
+BENCHMARK = Benchmark(
+    "extender_telemetry",
+    Settings(),
+    _QUICK,
+    _measure,
+    _figures,
+    prepare=lambda: install([catalog.PROMETHEUS]),
+)
