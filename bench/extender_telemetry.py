@@ -23,9 +23,9 @@ from lab.scheduling import Fleet, hollow_node
 from lab.standins import load_watcher
 from lab.standins.certificate import Certificate
 from lab.story import Figure, Say
+from lab.telemetry import crd_installed, policy, rule
 from lab.tools import catalog
 from lab.tools.install import install
-from lab.telemetry import crd_installed, policy, rule
 from lab.waiting import wait_until
 
 _SERIES = "pumice_extender_telemetry_"
