@@ -7,13 +7,16 @@ from pathlib import Path
 import click
 
 from bench import catalog, harvest, runner
+from bench.kernels import runner as kernels
 from lab import agent_image
 from lab.errors import LabError
 from lab.layout import inside_lab
 
+_WITHOUT_LAB = (harvest.NAME, kernels.NAME)
+
 
 @click.command(epilog=catalog.describe())
-@click.argument("names", nargs=-1, type=click.Choice([*catalog.BENCHMARKS, harvest.NAME]))
+@click.argument("names", nargs=-1, type=click.Choice([*catalog.BENCHMARKS, *_WITHOUT_LAB]))
 @click.option("--quick", is_flag=True, help="Tiny settings: shows that it runs, and no more.")
 @click.option("--set", "changes", multiple=True, metavar="KEY=NUMBER", help="Change a setting.")
 @click.option(
@@ -31,8 +34,10 @@ def main(
     if harvest.NAME in names and not traces:
         raise click.UsageError("harvest needs --traces FOLDER")
     chosen = [
-        catalog.BENCHMARKS[name] for name in names or catalog.BENCHMARKS if name != harvest.NAME
+        catalog.BENCHMARKS[name] for name in names or catalog.BENCHMARKS if name not in _WITHOUT_LAB
     ]
+    if kernels.NAME in names and changes:
+        raise click.UsageError("kernels has no settings to change")
     try:
         settings = [benchmark.settings(quick, changes) for benchmark in chosen]
     except ValueError as error:
@@ -45,6 +50,8 @@ def main(
             )
         elif not harvest.run(traces):
             missed.append(harvest.NAME)
+    if (kernels.NAME in names or not names) and not kernels.run(quick):
+        missed.append(kernels.NAME)
     if inside_lab():
         sys.exit(0 if all(list(map(runner.run, chosen, settings))) and not missed else 1)
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
 # Told apart by colour-blind readers too. The first, a wide band, is for the reference.
 _STYLES = (
@@ -14,28 +13,24 @@ _STYLES = (
     ("#009e73", "--", 1.8),
     ("#cc79a7", ":", 2.2),
 )
-_PERCENTILES = (0, 50, 90, 99, 99.9)
 
 Points = Sequence[tuple[float, float]]
 
 
-def tails(panels: Mapping[str, Mapping[str, Sequence[float]]], label: str, path: Path) -> None:
-    """Values by percentile, on an axis that stretches the tail. Each panel has named series."""
-    figure = Figure(figsize=(5 * len(panels), 4.2), layout="constrained")
-    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+def scatter(
+    panels: Mapping[str, Mapping[str, Points]], x_label: str, y_label: str, path: Path
+) -> None:
+    """Percentages against each other, in a row of titled panels with the same named series."""
+    figure = Figure(figsize=(4 * len(panels), 4), layout="constrained")
+    row = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (title, series) in zip(row, panels.items(), strict=True):
-        for (name, values), (colour, dashes, width) in zip(series.items(), _STYLES, strict=False):
-            rarities = [len(values) / (len(values) - rank) for rank in range(len(values))]
-            axes.plot(rarities, sorted(values), dashes, color=colour, linewidth=width, label=name)
-        axes.set(title=title, xscale="log", yscale="log", xlabel="Percentile of requests")
-        axes.set_xticks([100 / (100 - p) for p in _PERCENTILES], map(str, _PERCENTILES))
-        axes.tick_params(which="minor", length=0)
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        for (name, points), style, marker in zip(series.items(), _STYLES, "s^oD", strict=False):
+            xs, ys = [x for x, _ in points], [y for _, y in points]
+            axes.scatter(xs, ys, color=style[0], marker=marker, alpha=0.85, label=name)
+        axes.set(title=title, xlabel=x_label, xlim=(25, 102))
         axes.grid(alpha=0.3)
-    row[0].set_ylabel(label)
-    row[0].legend(loc="upper left")
+    row[0].set_ylabel(y_label)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=120)
 
 

@@ -24,8 +24,8 @@ from lab.layout import CHECKOUT
 from lab.node import Node
 from lab.story import Figure
 
-_RESULTS = CHECKOUT / ".bench"
-_IMAGES = CHECKOUT / "docs/images"
+RESULTS = CHECKOUT / ".bench"
+IMAGES = CHECKOUT / "docs/images"
 
 
 def run(benchmark: Benchmark[S], settings: S) -> bool:
@@ -33,8 +33,8 @@ def run(benchmark: Benchmark[S], settings: S) -> bool:
     width = None if sys.stdout.isatty() else 140
     console = Console(markup=False, highlight=False, width=width)
     agent, started_at = ProcessAgent(Node.local(Cluster())), time.monotonic()
-    path = _RESULTS / f"{benchmark.name}-{time.strftime('%Y%m%d-%H%M%S')}.json"
-    _RESULTS.mkdir(exist_ok=True)
+    path = RESULTS / f"{benchmark.name}-{time.strftime('%Y%m%d-%H%M%S')}.json"
+    RESULTS.mkdir(exist_ok=True)
 
     def say(sentence: str) -> None:
         console.print(f"{time.monotonic() - started_at:5.0f} s  {sentence}", soft_wrap=True)
@@ -51,9 +51,9 @@ def run(benchmark: Benchmark[S], settings: S) -> bool:
     console.print(figure_table(figures))
     say(f"Raw results, beside the agent's log: {path.relative_to(CHECKOUT)}")
     if benchmark.chart:
-        _IMAGES.mkdir(exist_ok=True)
+        IMAGES.mkdir(exist_ok=True)
         is_full = settings == benchmark.full
-        image = _IMAGES / f"{benchmark.name}.png" if is_full else path.with_suffix(".png")
+        image = IMAGES / f"{benchmark.name}.png" if is_full else path.with_suffix(".png")
         benchmark.chart(raw, image)
         say(f"Chart: {image.relative_to(CHECKOUT)}")
     return all(figure.met for figure in figures if figure.target)

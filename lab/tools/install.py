@@ -28,7 +28,7 @@ def install(tool_sets: Iterable[ToolSet]) -> dict[str, Tool]:
     """Return every program of the sets by name, fetching those that the host lacks."""
     tools: dict[str, Tool] = {}
     for tool_set in tool_sets:
-        found = _on_host(tool_set) or _fetched(tool_set)
+        found = _on_host(tool_set) or _fetched_tools(tool_set)
         subfolder = f"{tool_set.name}/" if tool_set.folders else ""
         tools |= {subfolder + name: tool for name, tool in found.items()}
     return tools
@@ -58,10 +58,10 @@ def _on_host(tool_set: ToolSet) -> dict[str, Tool]:
     return {name: Tool(path) for name, path in paths.items()}
 
 
-def _fetched(tool_set: ToolSet) -> dict[str, Tool]:
+def fetched(tool_set: ToolSet) -> Path:
+    """The folder that the set is unpacked in, whatever the host has."""
     prefix = tools_dir() / tool_set.name
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    folders = [str(prefix / folder) for folder in tool_set.folders or _PROGRAM_FOLDERS]
     receipt, wanted = prefix / ".fetched", " ".join(tool_set.packages)
     with (prefix.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -69,12 +69,21 @@ def _fetched(tool_set: ToolSet) -> dict[str, Tool]:
             print(f"lab: fetching {tool_set.name} into {prefix}", file=sys.stderr, flush=True)
             shutil.rmtree(prefix, ignore_errors=True)
             _fetch(tool_set, prefix)
-            if not _find(tool_set.programs, folders):
+            if tool_set.programs and not _find(tool_set.programs, _folders(tool_set, prefix)):
                 raise LabError(f"{wanted} did not bring {', '.join(tool_set.programs)}")
             receipt.write_text(wanted)
+    return prefix
+
+
+def _folders(tool_set: ToolSet, prefix: Path) -> list[str]:
+    return [str(prefix / folder) for folder in tool_set.folders or _PROGRAM_FOLDERS]
+
+
+def _fetched_tools(tool_set: ToolSet) -> dict[str, Tool]:
+    prefix = fetched(tool_set)
     libraries = [*prefix.glob("lib/*-linux-gnu*"), *prefix.glob("usr/lib/*-linux-gnu*")]
     library_path = ":".join(map(str, libraries))
-    paths = _find(tool_set.programs, folders)
+    paths = _find(tool_set.programs, _folders(tool_set, prefix))
     return {name: Tool(path, library_path) for name, path in paths.items()}
 
 
@@ -86,8 +95,8 @@ def _fetch(tool_set: ToolSet, prefix: Path) -> None:
         log.write_text(f"{error}\n")
         cause = str(error).splitlines()[-1].strip()
         raise LabError(
-            f"missing {', '.join(tool_set.programs)}: not on this machine, and fetching "
-            f"{' '.join(tool_set.packages)} failed: {cause} (see {log})"
+            f"missing {', '.join(tool_set.programs) or tool_set.name}: not on this machine, and "
+            f"fetching {' '.join(tool_set.packages)} failed: {cause} (see {log})"
         ) from None
 
 

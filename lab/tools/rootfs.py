@@ -16,7 +16,7 @@ from lab.tools.catalog import ToolSet
 from lab.tools.install import install
 
 SUITE = "bookworm"
-_PUBLIC_SOURCE = f"http://deb.debian.org/debian {SUITE} main"
+_PUBLIC_SOURCE = f"{debian.PUBLIC_MIRROR} {SUITE} main"
 _KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
 _TIMEOUT_S = 1800
 _MMDEBSTRAP = ToolSet(

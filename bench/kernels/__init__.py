@@ -1,0 +1,1 @@
+"""How long services wait beside batch work on users' kernels, in guests with 8 emulated CPUs."""
