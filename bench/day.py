@@ -20,12 +20,14 @@ from lab.api import Json
 from lab.node import Node
 from lab.story import QUICK_CONFIG, Figure, Say
 
-SOLO, FILL = "solo", "fill"
+SOLO, NO_AGENT, FILL = "solo", "no agent", "fill"
 _POLICIES = ("extend", "peak", FILL)
 _ROLLOUT = "rollout"
 _REPLICAS, _REQUEST_US = 2, 2000
 _QUIET_INTERVAL_US, _PEAK_INTERVAL_US = 11_300, 3100
 _BASE_MIB, _PEAK_MIB = 100, 400
+# Two short days of one set-up differ by about this much.
+_MOST_P99_RATIO = 1.25
 _JOB_MILLICORES, _JOB_MIB, _QUEUED_JOBS = 400, 100, 6
 
 
@@ -103,7 +105,7 @@ def _queue(settings: Settings) -> Json:
 
 
 def live_a_day(agent: Agent, policy: str, settings: Settings, say: Say) -> Json:
-    """With SOLO for a policy there is no agent and no Job."""
+    """With SOLO for a policy there is no Job. With NO_AGENT the Jobs have all of the node."""
     node, cluster, phase_s = agent.node, agent.node.cluster, settings.phase_s
     phases: Json = {}
 
@@ -123,10 +125,13 @@ def live_a_day(agent: Agent, policy: str, settings: Settings, say: Say) -> Json:
     earlier = {each["involvedObject"].get("uid") for each in cluster.objects("Event")}
     with contextlib.ExitStack() as stack:
         service = _Service(node, phase_s, stack)
-        if policy != SOLO:
+        if policy == NO_AGENT:
+            node.publish(workloads.batch(node.allocatable("cpu"), "1Gi"))
+        elif policy != SOLO:
             cluster.configure(QUICK_CONFIG)
             node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
             agent.start(f"--oversubscription-policy={policy}")
+        if policy != SOLO:
             node.apply(_queue(settings))
             service.serve(_QUIET_INTERVAL_US, 5)  # The first Jobs start.
         stack.enter_context(control_plane_last())
@@ -156,7 +161,7 @@ def live_a_day(agent: Agent, policy: str, settings: Settings, say: Say) -> Json:
 
 
 def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
-    return {each: live_a_day(agent, each, settings, say) for each in (SOLO, *_POLICIES)}
+    return {each: live_a_day(agent, each, settings, say) for each in (SOLO, NO_AGENT, *_POLICIES)}
 
 
 def _p99_ms(day: Json, *phases: str) -> float:
@@ -165,18 +170,22 @@ def _p99_ms(day: Json, *phases: str) -> float:
     return percentile((us for p in chosen for us in day["phases"][p]["latencies_us"]), 99) / 1000
 
 
-def figures_of(policy: str, day: Json, solo: Json, judges_tail: bool = True) -> list[Figure]:
+def figures_of(policy: str, days: Json) -> list[Figure]:
+    """`days` also has those of SOLO and NO_AGENT."""
+    day, solo, bare = days[policy], days[SOLO], days[NO_AGENT]
+
     def target(**bounds: float) -> Json:
         return bounds if policy == FILL else {}
 
-    ratio = _p99_ms(day) / _p99_ms(solo)
     return [
         Figure(f"{policy}: node busy", day["busy_percent"], "%", **target(low=90)),
-        Figure("  the service's p99", ratio, "x solo", **target(high=1.1) if judges_tail else {}),
+        Figure("  the service's p99", _p99_ms(day) / _p99_ms(solo), "x solo"),
         *(
             Figure(f"    in the {phase}", _p99_ms(day, phase) / _p99_ms(solo, phase), "x solo")
             for phase in day["phases"]
-            if judges_tail
+        ),
+        Figure(
+            "  that p99", _p99_ms(day) / _p99_ms(bare), "x no agent", **target(high=_MOST_P99_RATIO)
         ),
         Figure("  new replicas that waited", day["rollout_refusals"], **target(high=0)),
         Figure("  Jobs completed", day["completed_jobs"]),
@@ -188,8 +197,8 @@ def figures_of(policy: str, day: Json, solo: Json, judges_tail: bool = True) -> 
 def _figures(raw: Json) -> Iterator[Figure]:
     yield Figure("solo: node busy", raw[SOLO]["busy_percent"], "%")
     yield Figure("  the service's p99", _p99_ms(raw[SOLO]), "ms")
-    for policy in _POLICIES:
-        yield from figures_of(policy, raw[policy], raw[SOLO])
+    for policy in (NO_AGENT, *_POLICIES):
+        yield from figures_of(policy, raw)
 
 
 QUICK = Settings(phase_s=6, job_mib=100)

@@ -65,7 +65,6 @@ class Service:
     request: Callable[[Client], Request]  # Made on an idle node.
     interval_us: int  # In step with neither the scheduler's tick nor a quota's period.
     share_of_turn: float
-    is_long: bool = False
 
 
 def lua_loop(microseconds: int) -> Callable[[Client], Request]:
@@ -93,7 +92,7 @@ SERVICES = (
     Service("Redis, 0.2 ms", REDIS, lua_loop(200), 1730, 0.15),
     Service("nginx, 2 ms", _NGINX, lambda _: Request(_PAGE, b"\r\n0\r\n\r\n"), 7700, 0.25),
     FIXED_WORK,
-    Service("Redis, 8 ms", REDIS, lua_loop(8000), 31_100, 0.35, is_long=True),
+    Service("Redis, 8 ms", REDIS, lua_loop(8000), 31_100, 0.35),
 )
 
 

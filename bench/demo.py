@@ -17,11 +17,11 @@ from lab.story import Figure, Say, Step
 
 def _fill_the_node(node: Node, say: Say) -> list[Figure]:
     agent = ProcessAgent(node)
-    say("Redis lives through a day in miniature: alone, and then beside a queue of Jobs")
-    solo, filled = (day.live_a_day(agent, each, day.QUICK, say) for each in (day.SOLO, day.FILL))
-    # So short a day has too few requests to hold a p99 to a target. The benchmark does.
-    figures = day.figures_of(day.FILL, filled, solo, judges_tail=False)
-    return [Figure("alone: node busy", solo["busy_percent"], "%"), *figures]
+    say("Redis lives through a day in miniature: alone, and beside Jobs with and without Pumice")
+    set_ups = (day.SOLO, day.NO_AGENT, day.FILL)
+    days = {each: day.live_a_day(agent, each, day.QUICK, say) for each in set_ups}
+    alone = Figure("alone: node busy", days[day.SOLO]["busy_percent"], "%")
+    return [alone, *day.figures_of(day.FILL, days)]
 
 
 def main() -> int:

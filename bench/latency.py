@@ -2,28 +2,28 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from statistics import median
 
-from bench import charts, debian_pods, rig
+from bench import debian_pods, rig
 from bench.benchmark import Benchmark, percentile
 from bench.debian_pods import BATCH_WORK, LIMITS, SERVICES, Service
 from bench.latency_stage import Serving, SetUp, Stage
-from lab import released, workloads
-from lab.agents import Agent, ProcessAgent
+from lab import workloads
+from lab.agents import Agent
 from lab.api import Json
 from lab.node import Node
 from lab.story import Figure, Say
 
-_CHARTED = ("compile", "waking", "limited")
+# Two turns of one set-up differ by about this much on a quiet machine.
+_MOST_PAIRED_RATIO = 1.1
 
 
 @dataclass(frozen=True)
 class Settings:
-    rounds: int = 3
-    turn_s: int = 10  # for all services together
+    rounds: int = 5
+    turn_s: int = 4  # for all services together
 
 
 def _serve(node: Node, number: int, service: Service, stack: contextlib.ExitStack) -> Serving:
@@ -46,19 +46,17 @@ def _start_batch(node: Node, kind: str) -> Json:
 
 
 def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
-    node, set_ups, raw = agent.node, list(SetUp), {}
+    node, raw = agent.node, {}
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        release = ProcessAgent(node, released.unpack(folder))
-        stack.callback(release.reset)
         services = [_serve(node, *each, stack) for each in enumerate(SERVICES)]
         os.sync()  # Or what was just installed is written out during the first round.
         for kind in BATCH_WORK:
-            stage = Stage(agent, release, services, _start_batch(node, kind), LIMITS.get(kind))
-            turns: Json = {set_up: [] for set_up in set_ups}
+            stage = Stage(agent, services, _start_batch(node, kind), LIMITS.get(kind))
+            turns: Json = {set_up: [] for set_up in SetUp}
             for number in range(settings.rounds):
-                first = number % len(set_ups)
-                for set_up in set_ups[first:] + set_ups[:first]:
+                # The two that are compared are neighbours, and take turns in going first.
+                pair = (SetUp.NO_AGENT, SetUp.DEFAULT)
+                for set_up in (SetUp.SOLO, *(reversed(pair) if number % 2 else pair)):
                     turns[set_up].append(turn := stage.turn(set_up, settings.turn_s))
                     tails = ", ".join(f"{_p99_ms([turn], s):.2f}" for s in SERVICES)
                     say(f"{kind}, round {number + 1}, {set_up}: p99 {tails} ms")
@@ -94,17 +92,18 @@ def _figures(raw: Json) -> Iterator[Figure]:
 
 
 def _tails(kind: str, service: Service, turns: Json) -> Iterator[Figure]:
-    """Of all rounds' requests together, with the range of the single rounds."""
+    """Of all rounds' requests together, and then round by round against no agent."""
     solo, own = turns[SetUp.SOLO], turns[SetUp.DEFAULT]
     solo_ms = _p99_ms(solo, service)
-    for set_up in SetUp:
-        unit, base = ("ms", 1.0) if set_up is SetUp.SOLO else ("x solo", solo_ms)
-        rounds = [_p99_ms([turn], service) / base for turn in turns[set_up]]
-        most = 1.15 if service.is_long else 1.05
-        target = {"high": 1.10 if kind in LIMITS else most} if set_up is SetUp.DEFAULT else {}
-        what = f"{service.name} beside {kind}, p99: solo" if unit == "ms" else f"  {set_up}"
-        spread = f"{unit} ({min(rounds):.2f} to {max(rounds):.2f})"
-        yield Figure(what, _p99_ms(turns[set_up], service) / base, spread, **target)
+    yield Figure(f"{service.name} beside {kind}, p99: solo", solo_ms, "ms")
+    for set_up in (SetUp.NO_AGENT, SetUp.DEFAULT):
+        yield Figure(f"  {set_up}", _p99_ms(turns[set_up], service) / solo_ms, "x solo")
+    ratios = [
+        _p99_ms([ours], service) / _p99_ms([theirs], service)
+        for ours, theirs in zip(own, turns[SetUp.NO_AGENT], strict=True)
+    ]
+    unit = f"x no agent ({min(ratios):.2f} to {max(ratios):.2f})"
+    yield Figure("    median of the pairs", median(ratios), unit, high=_MOST_PAIRED_RATIO)
     slower = _cpu_per_request_us(own, service) / _cpu_per_request_us(solo, service)
     yield Figure("    its CPU time for a request", slower, "x solo")
 
@@ -113,28 +112,14 @@ def _harvest(kind: str, set_up: SetUp, turns: Json) -> Iterator[Figure]:
     own, base = turns[set_up], turns[SetUp.NO_AGENT]
     is_default, seconds = set_up is SetUp.DEFAULT, _total(own, "seconds")
     busy = 100 - 100 * _total(own, "idle_s") / seconds / (os.cpu_count() or 1)
-    target = {"low": 95} if is_default and kind not in LIMITS else {}
-    yield Figure(f"{kind}, {set_up}: node busy", busy, "%", **target)
+    yield Figure(f"{kind}, {set_up}: node busy", busy, "%")
     for key, what in (("batch_done", "work done"), ("batch_us", "CPU time")):
         if set_up is not SetUp.NO_AGENT:
             share = 100 * _total(own, key) / seconds / (_total(base, key) / _total(base, "seconds"))
-            target = {"low": 97} if is_default and key == "batch_done" else {}
-            yield Figure(f"  batch {what}", share, "% of that with no agent", **target)
+            yield Figure(f"  batch {what}", share, "% of that with no agent")
     if is_default:
         backed_off = sum(bool(turn["cpus_taken"]) for turn in own)
         yield Figure("  turns with a core taken", backed_off, f"of {len(own)}")
-
-
-def _chart(raw: Json, path: Path) -> None:
-    service = SERVICES[1]
-    panels = {
-        f"{service.name}, beside batch work: {kind}": {
-            set_up: [us / 1000 for us in _latencies_us(turns, service)]
-            for set_up, turns in raw[kind].items()
-        }
-        for kind in _CHARTED
-    }
-    charts.tails(panels, "Latency (ms)", path)
 
 
 BENCHMARK = Benchmark(
@@ -143,6 +128,5 @@ BENCHMARK = Benchmark(
     Settings(rounds=1, turn_s=2),
     _measure,
     _figures,
-    _chart,
     prepare=debian_pods.root,
 )

@@ -16,17 +16,14 @@ from lab.api import Json
 from lab.errors import LabError
 from lab.kernel import Cgroup
 
-# What that release's chart installed.
-_RELEASED_CONFIG = {"globalConfig": {"cpuThrottlingConfig": {"enable": True}}}
 # A thread that has long been idle loses one tick to batch work, once.
 _UNRECORDED_S = 0.3
-_FIRST_READING_S, _MOST_WARM_UP_S = 6, 40
+_WARM_UP_S = 5  # The agent then has a first reading of a service under load.
 
 
 class SetUp(StrEnum):
     SOLO = "solo"
     NO_AGENT = "no agent"
-    RELEASE = "78f2cea"
     DEFAULT = "default install"
 
 
@@ -44,9 +41,9 @@ class Serving:
 
 class Stage:
     def __init__(
-        self, agent: Agent, released: Agent, services: list[Serving], batch: Json, limit: int | None
+        self, agent: Agent, services: list[Serving], batch: Json, limit: int | None
     ) -> None:
-        self._agents = {SetUp.DEFAULT: agent, SetUp.RELEASE: released}
+        self._agent = agent
         self._node, self._services, self._batch = agent.node, services, batch
         self._cgroup = self._node.cgroup(batch)
         self._limit_millicores = limit
@@ -56,7 +53,7 @@ class Stage:
             results = {
                 each.service.name: self._measure(each, duration_s) for each in self._services
             }
-            agent = self._agents[SetUp.DEFAULT]
+            agent = self._agent
             taken = agent.metric("pumice_batch_cpus_taken") if agent.running() else None
         if not all(rig.is_undisturbed(self._node, p) for p in (self._batch, *self._pods())):
             raise LabError(f"a pod did not last through a turn of {set_up}")
@@ -76,8 +73,8 @@ class Stage:
             yield
             self._set_quota(None)
         else:
-            agent = self._agents[set_up]
-            self._install(agent, set_up is SetUp.RELEASE)
+            agent = self._agent
+            self._install(agent)
             yield
             agent.stop()
             assert isinstance(agent, ProcessAgent)
@@ -88,26 +85,16 @@ class Stage:
         file, unlimited = ("cpu.cfs_quota_us", -1) if is_v1 else ("cpu.max", "max")
         self._cgroup.write(file, quota_us or unlimited)
 
-    def _install(self, agent: Agent, is_release: bool) -> None:
+    def _install(self, agent: Agent) -> None:
         cluster, quiet = self._node.cluster, rig.quiet(self._cgroup)
-        cluster.configure(_RELEASED_CONFIG if is_release else {"globalConfig": {}})
+        cluster.configure({"globalConfig": {}})
         self._node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
         with frozen(self._cgroup):  # Or every start would be a slow one.
-            agent.start(*(() if is_release else rig.README_FLAGS))
-        if is_release or self._limit_millicores:
+            agent.start(*rig.README_FLAGS)
+        if self._limit_millicores:
             cluster.wait_until(quiet.quota_us, 30, "the batch pod's quota")
-        if not is_release:
-            self._warm_up(agent)
-
-    def _warm_up(self, agent: Agent) -> None:
-        """Until the agent has judged the wait of a service under load, and acted on that."""
-        deadline = time.monotonic() + _MOST_WARM_UP_S
         with control_plane_stopped():
-            self._services[1].run(_FIRST_READING_S)
-            while time.monotonic() < deadline and agent.metric(
-                "pumice_online_pods_waiting", cause="unchecked"
-            ):
-                self._services[1].run(1)
+            self._services[1].run(_WARM_UP_S)
 
     def _measure(self, serving: Serving, turn_s: float) -> Json:
         batch = rig.quiet(self._cgroup)
