@@ -1,7 +1,7 @@
 """Sets of CPUs as bit masks, and the cores that they form."""
 
 from collections import defaultdict
-from itertools import groupby, zip_longest
+from itertools import groupby
 from pathlib import Path
 
 from cgroups.model import UNLIMITED
@@ -37,14 +37,10 @@ def of_cpuset(text: str, is_v2: bool) -> int:
     return UNLIMITED if is_v2 and mask in (0, possible()) else mask
 
 
-def cores() -> tuple[int, ...]:
-    """Each core with its SMT siblings, taking turns between the last-level caches.
-
-    A thread that wakes looks for an idle CPU only among those that share its cache.
-    """
+def cache_domains() -> tuple[tuple[int, ...], ...]:
+    """The cores, each with its SMT siblings, by the last-level cache that they share."""
     by_cache: dict[int, set[int]] = defaultdict(set)
     for siblings in SYS_CPU.glob("cpu[0-9]*/topology/thread_siblings_list"):
         caches = sorted(siblings.parents[1].glob("cache/index[0-9]/shared_cpu_list"))
         by_cache[parse(caches[-1].read_text()) if caches else 0].add(parse(siblings.read_text()))
-    turns = zip_longest(*sorted(map(sorted, by_cache.values())))
-    return tuple(dict.fromkeys(core for turn in turns for core in turn if core))
+    return tuple(sorted(tuple(sorted(cores)) for cores in by_cache.values()))

@@ -116,11 +116,6 @@ class CgroupFiles:
         name = "cpuset.cpus.effective" if self._is_v2 else "cpuset.cpus"
         return cpus.parse(self._read(directory, name))
 
-    def cpu_stall_us(self, directory: str) -> int:
-        """Time in which the cgroup had work and none of it ran. On v2, from Linux 5.13."""
-        _, _, full = self._read(directory, "cpu.pressure").partition("full ")
-        return int(full.rpartition("total=")[2])
-
     def memory_stall_percent(self, directory: str) -> float:
         """Of about the last minute, in which all of the cgroup's work waited for memory. On v2."""
         _, _, full = self._read(directory, "memory.pressure").partition("full ")

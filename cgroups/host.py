@@ -1,6 +1,7 @@
 """CPU and memory use of the whole machine."""
 
 import os
+import re
 
 from cgroups.textfile import keyed_number, read_text
 
@@ -30,3 +31,8 @@ def available_memory_bytes(meminfo_path: str) -> tuple[int, int]:
     text = read_text(meminfo_path)
     free = sum(keyed_number(text, k) for k in ("MemFree:", "Inactive(file):", "SReclaimable:"))
     return free * 1024, keyed_number(text, "Active(file):") * 1024
+
+
+def kernel_release() -> tuple[int, int]:
+    major, minor = re.findall(r"\d+", os.uname().release)[:2]
+    return int(major), int(minor)

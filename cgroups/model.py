@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from mmap import PAGESIZE
 from typing import Literal, NamedTuple
 
@@ -88,6 +89,17 @@ class MemoryUse:
     def held_bytes(self) -> int:
         """What the kernel can't take back."""
         return self.working_set_bytes - self.droppable_bytes
+
+
+class Manner(Enum):
+    """How a thread is made to yield. A slice needs Linux 6.12, and is left out before that."""
+
+    # A waking service takes its CPU for a free one.
+    IDLE = "SCHED_IDLE"
+    # Its wake-ups preempt nobody.
+    BATCH = "SCHED_BATCH"
+    # As that, and anyone else's wake-up preempts it.
+    LONG_SLICE = "SCHED_BATCH with a 10 ms slice"
 
 
 class ProcessId(NamedTuple):

@@ -1,7 +1,6 @@
 """A pod's threads: how they are scheduled, and how long they wait. It needs the host's PIDs.
 
-A thread that yields has SCHED_BATCH, so that its wake-ups preempt nobody, and from Linux 6.12 the
-longest slice, so that anyone else's wake-up preempts it. Its children inherit both.
+A thread yields by its policy and its slice. Its children inherit both.
 """
 
 import contextlib
@@ -14,16 +13,35 @@ from functools import cache
 from typing import NamedTuple
 
 from cgroups import layout
-from cgroups.model import Version
+from cgroups.model import Manner, Version
 from cgroups.textfile import read_text
 
 # sched_setattr, which Python lacks. sched_getattr is the next.
 _SET = {"x86_64": 314, "aarch64": 274, "riscv64": 274, "ppc64le": 355, "s390x": 345}.get(
     os.uname().machine, -2
 )
-# By the policy that the thread had. So its slice says what to restore, also in its children.
-_SLICES_NS = {os.SCHED_OTHER: 100_000_000, os.SCHED_BATCH: 99_999_000}
-_POLICIES = {slice_ns: policy for policy, slice_ns in _SLICES_NS.items()}
+_POLICIES = {
+    Manner.IDLE: os.SCHED_IDLE,
+    Manner.BATCH: os.SCHED_BATCH,
+    Manner.LONG_SLICE: os.SCHED_BATCH,
+}
+# By the manner, and the policy that the thread had. So its slice says what to restore, also in its
+# children. The short ones are about the least that the kernel takes. The long ones only have to
+# exceed a service's, since a service can lose the CPU for a whole slice.
+_SLICES_NS = {
+    (Manner.IDLE, os.SCHED_OTHER): 100_001,
+    (Manner.IDLE, os.SCHED_BATCH): 100_002,
+    (Manner.BATCH, os.SCHED_OTHER): 100_003,
+    (Manner.BATCH, os.SCHED_BATCH): 100_004,
+    (Manner.LONG_SLICE, os.SCHED_OTHER): 10_000_001,
+    (Manner.LONG_SLICE, os.SCHED_BATCH): 10_000_002,
+}
+_MEANINGS = {slice_ns: meaning for meaning, slice_ns in _SLICES_NS.items()} | {
+    # As an earlier release marked threads, which may still be running.
+    100_000_000: (Manner.LONG_SLICE, os.SCHED_OTHER),
+    99_999_000: (Manner.LONG_SLICE, os.SCHED_BATCH),
+}
+_LAST_CPU_FIELD = 36  # Of /proc/ID/stat, after the name.
 _RESET_ON_FORK = 1
 _GONE = (FileNotFoundError, ProcessLookupError)
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
@@ -45,6 +63,7 @@ class _Attributes(ctypes.Structure):
 class Times(NamedTuple):
     ran_ns: int
     waited_ns: int  # For a CPU, while it was ready to run.
+    turns: int = 0  # How often it got one.
 
 
 @cache
@@ -72,19 +91,20 @@ def beneath(path: str, version: Version) -> Iterator[int]:
 def times(thread: int) -> Times | None:
     """None once it has ended."""
     with contextlib.suppress(*_GONE):
-        ran_ns, waited_ns, _ = read_text(f"/proc/{thread}/schedstat").split()
-        return Times(int(ran_ns), int(waited_ns))
+        return Times(*map(int, read_text(f"/proc/{thread}/schedstat").split()))
     return None
+
+
+def last_cpu(thread: int) -> int | None:
+    fields = _stat(thread)
+    return int(fields[_LAST_CPU_FIELD]) if fields else None
 
 
 def any_runnable(path: str, version: Version, most_sampled: int) -> bool:
     """Whether a thread of the cgroup wants a CPU just now. Of very many, a sample is looked at."""
     found = list(beneath(path, version))
-    for thread in random.sample(found, min(len(found), most_sampled)):
-        with contextlib.suppress(*_GONE), open(f"/proc/{thread}/stat", "rb", 0) as file:
-            if file.read().rpartition(b") ")[2].startswith(b"R"):
-                return True
-    return False
+    sampled = random.sample(found, min(len(found), most_sampled))
+    return any(_stat(thread)[:1] == [b"R"] for thread in sampled)
 
 
 def pod_of(thread: int) -> str | None:
@@ -95,44 +115,58 @@ def pod_of(thread: int) -> str | None:
     return None
 
 
-def would_change(thread: int, to_yield: bool) -> bool:
+def would_change(thread: int, manner: Manner | None) -> bool:
     with contextlib.suppress(*_GONE):
-        return _changed(_get(thread), to_yield) is not None
+        return bool(_changes(_get(thread), manner))
     return False
 
 
-def set_yielding(thread: int, pod_uid: str, to_yield: bool) -> None:
-    """Does nothing unless the thread is that pod's. It takes CAP_SYS_NICE."""
+def set_manner(thread: int, pod_uid: str, manner: Manner | None) -> None:
+    """None restores the thread. It must be that pod's, or nothing is done. Takes CAP_SYS_NICE."""
     with contextlib.suppress(*_GONE):
         # This stays with the thread, and so tells afterwards whether the ID was its own all along.
         handle = os.open(f"/proc/{thread}", os.O_DIRECTORY | os.O_CLOEXEC)
         try:
-            wanted = _changed(_get(thread), to_yield)
-            if wanted and pod_of(thread) == pod_uid and _is_alive(handle):
-                _set(thread, wanted)
+            changes = _changes(_get(thread), manner)
+            if changes and pod_of(thread) == pod_uid and _is_alive(handle):
+                for each in changes:
+                    _set(thread, each)
                 # No call takes a handle, so the ID could have passed on in that last instant.
-                if to_yield and not _is_alive(handle) and pod_of(thread) != pod_uid:
-                    _set(thread, _changed(_get(thread), to_yield=False) or _get(thread))
+                if manner and not _is_alive(handle) and pod_of(thread) != pod_uid:
+                    for each in _changes(_get(thread), None):
+                        _set(thread, each)
         finally:
             os.close(handle)
 
 
-def _changed(now: _Attributes, to_yield: bool) -> _Attributes | None:
-    """None if nothing is to change. Real-time and idle threads keep what they have chosen."""
-    if now.policy not in _SLICES_NS:
-        return None
-    if not has_slices():
-        policy, slice_ns = os.SCHED_BATCH if to_yield else os.SCHED_OTHER, 0
-    elif to_yield:
-        policy = os.SCHED_BATCH
-        slice_ns = now.slice_ns if now.slice_ns in _POLICIES else _SLICES_NS[now.policy]
-    elif now.slice_ns in _POLICIES:
-        policy, slice_ns = _POLICIES[now.slice_ns], 0
+def _changes(now: _Attributes, manner: Manner | None) -> list[_Attributes]:
+    """The calls to make. Real-time and idle threads keep what they have chosen."""
+    if now.policy not in (os.SCHED_OTHER, os.SCHED_BATCH, os.SCHED_IDLE):
+        return []
+    given, own = _MEANINGS.get(now.slice_ns, (None, now.policy))
+    if given and now.policy != _POLICIES[given]:  # The thread has chosen anew since.
+        own = now.policy
+    if not has_slices():  # Then nothing tells what the thread had.
+        policy, slice_ns = _POLICIES[manner] if manner else os.SCHED_OTHER, 0
+    elif manner and own != os.SCHED_IDLE:
+        policy, slice_ns = _POLICIES[manner], _SLICES_NS[manner, own]
+    elif given:
+        policy, slice_ns = own, 0
     else:
-        return None
+        return []
     if (policy, slice_ns) == (now.policy, now.slice_ns):
-        return None
-    return _Attributes(now.size, policy, now.flags & _RESET_ON_FORK, now.nice, 0, slice_ns)
+        return []
+    # SCHED_IDLE takes no slice, but keeps the one that the thread has.
+    policies = [os.SCHED_BATCH] * (policy == os.SCHED_IDLE and has_slices()) + [policy]
+    flags = now.flags & _RESET_ON_FORK
+    return [_Attributes(now.size, each, flags, now.nice, 0, slice_ns) for each in policies]
+
+
+def _stat(thread: int) -> list[bytes]:
+    """The fields after its name. Empty once it has ended."""
+    with contextlib.suppress(*_GONE), open(f"/proc/{thread}/stat", "rb", 0) as file:
+        return file.read().rpartition(b") ")[2].split()
+    return []
 
 
 def _is_alive(handle: int) -> bool:

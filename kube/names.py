@@ -14,3 +14,6 @@ ADMISSION_NAME = "pumice-admission"
 WEBHOOK_CONFIGURATION_PATH = (
     f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{ADMISSION_NAME}"
 )
+
+# A probe with this timeout can be answered by a BE pod in a CPU peak.
+PATIENT_PROBE_S = 60

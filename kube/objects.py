@@ -37,11 +37,17 @@ class Resources(_Fields, frozen=True):
     limits: dict[str, str] = {}
 
 
+class Probe(_Fields, frozen=True):
+    timeout_seconds: int = 1
+
+
 class Container(_Fields, frozen=True):
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str | None = None
     restart_policy_rules: list[Any] = []
+    liveness_probe: Probe | None = None
+    startup_probe: Probe | None = None
 
 
 class Toleration(_Fields, frozen=True):
@@ -79,6 +85,7 @@ class ContainerState(_Fields, frozen=True):
 
 
 class ContainerStatus(_Fields, frozen=True):
+    started: bool = False
     name: str = ""
     container_id: str = msgspec.field(default="", name="containerID")
     state: ContainerState = ContainerState()

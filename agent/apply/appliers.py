@@ -9,6 +9,7 @@ from agent.apply.cgroup_writer import CgroupWriter
 from agent.apply.hold_teller import HoldTeller
 from agent.apply.network import NetworkWriter
 from agent.apply.reclaimer import Reclaimer
+from agent.apply.scheduler_writer import SchedulerWriter
 from agent.apply.thread_writer import ThreadWriter
 from agent.model.decision import Action, Decision
 from agent.model.observation import Observation
@@ -26,12 +27,18 @@ class ApiWrites(Protocol):
 
 class Appliers:
     def __init__(
-        self, audit: Audit, ledger: Ledger, api: ApiWrites, wake: Callable[[], None]
+        self,
+        audit: Audit,
+        ledger: Ledger,
+        api: ApiWrites,
+        wake: Callable[[], None],
+        scheduler_path: str,
     ) -> None:
         self._api = api
         self._cgroups = CgroupWriter(ledger, audit)
         self._reclaimer = Reclaimer(audit)
         self._holds = HoldTeller(audit)
+        self._scheduler = SchedulerWriter(scheduler_path, ledger, audit)
         self.threads = ThreadWriter(ledger, audit)
         self.audit = audit
         self.announcer = Announcer(audit)
@@ -49,7 +56,10 @@ class Appliers:
             self._reclaimer.apply(seen.tree.files, seen.snapshot, plan.reclaims)
             self._holds.follow(plan.holds, seen.snapshot)
         self.announcer.follow_budget(plan.budget)
-        return notices + self.threads.apply(seen, plan) + self.network.apply(seen, plan)
+        notices += self.threads.apply(seen, plan)
+        features = frozenset() if self.threads.is_failing else plan.host_features
+        notices += self._scheduler.apply(seen.snapshot.node.reference, features)
+        return notices + self.network.apply(seen, plan)
 
     def finish(self) -> None:
         """Ends the work in the background, so that nothing lands after the last tick."""

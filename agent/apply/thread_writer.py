@@ -28,6 +28,9 @@ _SETTLING_S = 5
 _CHECK_ALL_EVERY_S = 60
 # With more new IDs on the host than this, it is cheaper to list each pod's threads.
 _MOST_NEW_IDS = 512
+# A process that the runtime starts in a pod is left alone for about a second. Most are probes,
+# which are over by then, and which should not queue behind the pod's own work.
+_YOUNG_ROUNDS = 3
 
 
 @dataclass
@@ -47,7 +50,7 @@ class ThreadWriter:
         self._pods: Mapping[str, _Pod] = {}  # By the cgroup's UID. Replaced, never changed.
         self._version: Version = 2
         self._given: tuple[object, ...] = ()
-        self._newest_ids: tuple[int, ...] = ()  # At the last two rounds.
+        self._newest_ids: tuple[int, ...] = ()  # At the last few rounds, the oldest first.
         self._failure: str | None = None
         self._lock = threading.Lock()  # Keeps the pods and the ledger in step.
         self._has_news, self._stopped = threading.Event(), threading.Event()
@@ -65,6 +68,10 @@ class ThreadWriter:
             return [Notice(seen.snapshot.node.reference, "CPUQoSUnavailable", message)]
         return []
 
+    @property
+    def is_failing(self) -> bool:
+        return self._failure is not None
+
     def finish(self) -> None:
         self._stopped.set()
         self._has_news.set()
@@ -74,14 +81,15 @@ class ThreadWriter:
     def round(self) -> None:
         """Looks at the threads that may be new since the last round."""
         pods, now, newest = self._pods, time.monotonic(), threads.newest_id()
-        # Two rounds back, since a process that the runtime has made may not be in its pod yet.
-        oldest, self._newest_ids = self._newest_ids[:1], (*self._newest_ids[-1:], newest)
-        lists_all = not oldest or not 0 <= newest - oldest[0] <= _MOST_NEW_IDS
+        earlier, self._newest_ids = self._newest_ids, (*self._newest_ids[-_YOUNG_ROUNDS:], newest)
+        after, last = earlier[:2] if len(earlier) > _YOUNG_ROUNDS else (0, -1)
+        lists_all = not 0 <= last - after <= _MOST_NEW_IDS
         if not lists_all:
             new_by_pod = defaultdict(list)
-            for thread in range(oldest[0] + 1, newest + 1):
+            manner = next((pod.wish.manner for pod in pods.values() if pod.wish), None)
+            for thread in range(after + 1, last + 1):
                 if (
-                    threads.would_change(thread, True)
+                    threads.would_change(thread, manner)
                     and (uid := threads.pod_of(thread) or "") in pods
                 ):
                     new_by_pod[uid].append(thread)
@@ -126,20 +134,23 @@ class ThreadWriter:
 
     def _change(self, uid: str, pod: _Pod, candidates: Iterable[int]) -> bool:
         """Whether any thread was changed, or still has to be."""
-        to_yield = pod.wish is not None
-        due = [each for each in candidates if threads.would_change(each, to_yield)]
+        manner = pod.wish.manner if pod.wish else None
+        due = [each for each in candidates if threads.would_change(each, manner)]
         if not due or (self._audit.dry_run and pod.is_told):
             return False
 
         def write() -> None:
             for thread in due:
-                threads.set_yielding(thread, uid, to_yield)
+                threads.set_manner(thread, uid, manner)
 
         decision = Decision(
             Action.RESCHEDULE_MORE if pod.is_told else Action.RESCHEDULE,
             pod.reference,
-            {"threads": len(due), "how": "yield at once" if to_yield else "run as before"},
-            "it is a BE pod" if to_yield else "Pumice no longer manages them",
+            {
+                "threads": len(due),
+                "how": f"yield, with {manner.value}" if manner else "run as before",
+            },
+            "it is a BE pod" if manner else "Pumice no longer manages them",
         )
         try:
             is_done = self._audit.change(decision, write)

@@ -66,8 +66,6 @@ class CpuQos(Struct, frozen=True):
     batch_limits: str = field(default="", name="batchCpuLimits")  # Empty leaves it to the policy.
     back_off: bool = field(default=True, name="backOff")
     max_wait_percent: Annotated[int, Meta(ge=1, le=99)] = field(default=5, name="maxWaitPercent")
-    wait_s: _IntervalSeconds = field(default=15, name="waitSeconds")
-    give_back_s: _IntervalSeconds = field(default=60, name="giveBackSeconds")
 
 
 class MemoryQos(Struct, frozen=True):
@@ -164,7 +162,6 @@ class CpuThrottling(Struct, frozen=True):
     min_pod_millicores: Annotated[int, Meta(ge=10, le=100_000)] = field(
         default=20, name="minPodMillicores"
     )
-    stall_percent: Annotated[int, Meta(ge=0, le=100)] = field(default=5, name="onlineStallPercent")
 
 
 class Config(Struct, frozen=True):

@@ -52,8 +52,9 @@ class Tick:
             settings.write_jitter_s,
         )
         live, dry = Audit(listeners), Audit(listeners, dry_run=True)
-        self.live = Appliers(live, ledger, api_writes(live), wake)
-        self._rehearsal = Appliers(dry, Ledger(None, ""), api_writes(dry), wake)
+        scheduler_path = settings.host.scheduler_path
+        self.live = Appliers(live, ledger, api_writes(live), wake, scheduler_path)
+        self._rehearsal = Appliers(dry, Ledger(None, ""), api_writes(dry), wake, scheduler_path)
         # Agents that start together do not write together.
         jitter_s = settings.write_jitter_s
         self._writes_from = time.monotonic() + random.uniform(0, jitter_s) if jitter_s else 0

@@ -27,6 +27,7 @@ class Action(Enum):
     SIGNAL = "cgroup", Importance.NOTABLE, "{verb} {processes} process(es)"
     RESCHEDULE = "cgroup", Importance.ROUTINE, "make {threads} thread(s) {how}"
     RESCHEDULE_MORE = "cgroup", Importance.FREQUENT, "make {threads} more thread(s) {how}"
+    TUNE = "cgroup", Importance.NOTABLE, "{old} -> {new}"
     MARK = "node", Importance.NOTABLE, "{changes}"  # The taint, the label or the annotation.
     OFFER = "node", Importance.ROUTINE, "{changes}"
     EVICT = "eviction", Importance.NOTABLE, "evict with {grace_s} s of grace"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agent.model.node import NodeView, Stored
 from agent.model.story import Kind
 from cgroups.knobs import Knob
-from cgroups.model import ProcessId
+from cgroups.model import Manner, ProcessId
 from kube.objects import Reference
 from netqos.model import Shaping
 
@@ -64,6 +64,7 @@ class Hold:
 class Yielding:
     """That a pod's threads are to yield. With each new container they are looked at afresh."""
 
+    manner: Manner
     container_ids: frozenset[str] = frozenset()
 
 
@@ -133,6 +134,7 @@ class Plan:
     cgroups: Mapping[str, PodPlan] = field(default_factory=dict)
     # By the UID in the cgroup's name. The threads of a pod that is not listed run as before.
     yielding: Mapping[str, Yielding] = field(default_factory=dict)
+    host_features: frozenset[str] = frozenset()  # Of its scheduler. Any others are restored.
     reclaims: tuple[Reclaim, ...] = ()
     evictions: tuple[EvictionOrder, ...] = ()
     may_evict: bool = False  # Otherwise orders that are still waiting are called off.

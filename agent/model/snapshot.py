@@ -36,8 +36,6 @@ class Usage:
     # Use outside the Guaranteed tier; measured only under kubelet's static CPU manager.
     shared_millicores: int | None = None
     has_exclusive_cores: bool = False
-    # The longest that an online pod waited for a CPU, other than on its own limit.
-    stall_percent: float = 0
     has_pod_memory: bool = True  # It is read only when a policy needs it.
     # The part of the memory in `node` that the kernel can simply drop, such as clean page cache.
     droppable_bytes: int = 0
@@ -90,11 +88,11 @@ class Wait:
 
     since: float
     until: float
-    ran_ms_per_s: float = 0
+    ran_ms_per_s: float = 0  # A very short turn on a CPU counts as a longer one.
     waited_ms_per_s: float = 0
     longest_ms_per_s: float = 0  # Of any one thread.
-    own_ms_per_s: float = 0  # The further wait that others ran too little to have caused.
     throttled_ms_per_s: float = 0  # At its own quota.
+    cpus: int = 0  # Where the threads that waited the longest last ran, as a mask.
 
     @property
     def is_noticeable(self) -> bool:
@@ -104,18 +102,10 @@ class Wait:
     @property
     def percent(self) -> float:
         """Of the time in which they wanted a CPU."""
-        return self._percent_of(self.waited_ms_per_s)
-
-    @property
-    def whole_percent(self) -> float:
-        """With their wait for each other, so that it does not fall just because others run less."""
-        return self._percent_of(self.waited_ms_per_s + self.own_ms_per_s)
-
-    def _percent_of(self, queued: float) -> float:
         # Without the throttled time, a pod at a small quota would seem hurt by a wait that only
         # shortens its stop, or by counters that are read one period apart.
-        wanted = self.ran_ms_per_s + self.throttled_ms_per_s + queued
-        return 100 * queued / wanted if queued else 0
+        wanted = self.ran_ms_per_s + self.throttled_ms_per_s + self.waited_ms_per_s
+        return 100 * self.waited_ms_per_s / wanted if wanted else 0
 
 
 @dataclass(frozen=True)
@@ -130,12 +120,19 @@ class Cores:
 
     usable: int  # By pods.
     shared: int  # Those that are no pod's own.
-    in_turn: tuple[int, ...]  # The shared cores, in the order in which batch work gives them up.
+    domains: tuple[tuple[int, ...], ...]  # The shared cores, by the last-level cache that they use.
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.domains))
 
 
 @dataclass(frozen=True)
 class Kernel:
     cgroup_version: Version = 2
+    release: tuple[int, int] = (6, 12)
+    has_slices: bool = True
+    why_untunable: str = ""  # Read only if the host's scheduler is to be tuned.
     has_burst: bool = True
     has_idle: bool = True
     can_reclaim: bool = True
@@ -176,7 +173,7 @@ class Snapshot:
     # By UID, the CPU seconds that evicting a BE pod would lose. Only `fill` ranks victims by it.
     work_s: Mapping[str, float] | None = None
     waits: Waits | None = None
-    cores: Cores | None = None  # Read while batch work may have to give some up, or has.
+    cores: Cores | None = None  # Read with the waits, and while batch work has given some up.
     # The ledger or the shaper still has something to undo.
     has_local_changes: bool = False
 

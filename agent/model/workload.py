@@ -11,6 +11,7 @@ from agent.model.memory_spec import MemorySpec, memory_spec
 from agent.model.names import CPU, DEFAULT_BATCH_NAMES, TAINT_KEY, Level, parse_bool
 from cgroups.model import TIERS_UID
 from kube.conversion.record import why_not_converted
+from kube.names import PATIENT_PROBE_S
 from kube.objects import Container, Metadata, Owner, Pod, Reference, Toleration
 from kube.requests import declared, effective_request, is_sidecar
 from kube.text import excerpt, quoted
@@ -41,6 +42,8 @@ class Workload:
     gone_for_scheduler: bool  # Succeeded or Failed.
     running_ids: frozenset[str]  # Of the containers that the status shows as running.
     ends_with: frozenset[str]  # The pod is finished once these containers have exited.
+    awaits_startup_probe: bool
+    has_impatient_probe: bool  # One that kills a container which takes seconds to answer.
     batch_requests: Mapping[str, int]  # By resource name, for every name with a prefix.
     cpu_request_millicores: int
     has_whole_cores: bool
@@ -114,6 +117,12 @@ class Workload:
                 if status.state.running is not None
             ),
             ends_with=_ends_with(pod),
+            awaits_startup_probe=_awaits_startup_probe(pod),
+            has_impatient_probe=any(
+                probe and probe.timeout_seconds < PATIENT_PROBE_S
+                for each in pod.all_containers
+                for probe in (each.liveness_probe, each.startup_probe)
+            ),
             batch_requests=_prefixed_requests(pod),
             cpu_request_millicores=effective_request(pod, CPU),
             has_whole_cores=_has_whole_cores(pod),
@@ -158,6 +167,11 @@ def _is_admitted(pod: Pod) -> bool:
     """kubelet's first report on a pod either starts it or fails it."""
     status = pod.status
     return status.phase == "Running" or bool(status.start_time or status.container_statuses)
+
+
+def _awaits_startup_probe(pod: Pod) -> bool:
+    probed = (pod.status_of(each) for each in pod.all_containers if each.startup_probe)
+    return any(status.state.running is not None and not status.started for status in probed)
 
 
 def _has_whole_cores(pod: Pod) -> bool:

@@ -18,7 +18,7 @@ _WITNESSES = 3
 
 class CoreReader:
     def __init__(self) -> None:
-        self._cores: tuple[int, ...] = ()
+        self._domains: tuple[tuple[int, ...], ...] = ()
         self._read_at = -math.inf
 
     def read(
@@ -32,7 +32,7 @@ class CoreReader:
         try:
             usable = shared = tree.files.usable_cpus(tree.layout.kubepods)
             if now - self._read_at >= _TOPOLOGY_LIFE_S:
-                self._cores, self._read_at = cpus.cores(), now
+                self._domains, self._read_at = cpus.cache_domains(), now
         except (OSError, ValueError):
             return None
         witnesses = (
@@ -46,5 +46,5 @@ class CoreReader:
             with contextlib.suppress(OSError, ValueError):
                 given = tree.files.settings(directory, {Knob.CPUS})[0].get(Knob.CPUS, shared)
                 shared = shared & given or shared
-        in_turn = tuple(core & shared for core in self._cores if core & shared)
-        return Cores(usable, shared, in_turn)
+        domains = (tuple(core & shared for core in each if core & shared) for each in self._domains)
+        return Cores(usable, shared, tuple(filter(None, domains)))

@@ -20,14 +20,12 @@ class Host:
     stat_path: str
     meminfo_path: str
     cpu_manager_state_path: str
+    scheduler_path: str = ""
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str], cgroup_root: str = "") -> Self:
         def path(variable: str, native: str) -> str:
-            chosen = environ.get(variable) or f"/host{native}"
-            if chosen.startswith("/host/") and not os.path.exists(chosen):
-                return chosen.removeprefix("/host")
-            return chosen
+            return _mounted(environ.get(variable) or f"/host{native}")
 
         driver = environ.get("CGROUP_DRIVER", "").strip().lower()
         cgroup_version = environ.get("VOLCANO_TEST_CGROUP_VERSION", "").strip().lower()
@@ -44,4 +42,11 @@ class Host:
             stat_path=path("PROC_STAT_PATH", "/proc/stat"),
             meminfo_path=path("MEM_INFO_PATH_ENV", "/proc/meminfo"),
             cpu_manager_state_path=f"{kubelet_root}/cpu_manager_state",
+            scheduler_path=f"{_mounted('/host/sys/kernel/debug')}/sched/features",
         )
+
+
+def _mounted(path: str) -> str:
+    """Outside a container, the host's files are not under /host."""
+    is_absent = path.startswith("/host/") and not os.path.exists(path)
+    return path.removeprefix("/host") if is_absent else path

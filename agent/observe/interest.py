@@ -12,6 +12,7 @@ from agent.model.names import CPU, MEMORY
 from agent.model.node import NodeView
 from agent.model.workload import Workload
 from agent.policy.cgroup import disk, protection
+from agent.policy.cpu import back_off
 from agent.policy.memory import room, shortage
 from agent.policy.options import Feature, policy_of
 from agent.policy.situation import Mode, Situation
@@ -31,15 +32,15 @@ class Interest(Struct, frozen=True):
     samples_each_pod: bool = True  # Otherwise it needs only the sum.
     fills: bool = False  # Read the host's memory with each sample, and the work of victims.
     runnable: bool = False  # And which BE pods want a CPU.
-    stall_percent: int = 0  # Look for stalls of at least this much; 0 for not at all.
     reserve_bytes: int = 0  # Follow available memory; 0 for not at all.
     pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
     processes_below_bytes: float = 0  # And its processes.
     online_requests: Mapping[str, int] = {}  # Of memory, by UID.
     waits_at: float = math.inf  # Measure how long online pods wait for a CPU, from then on.
     waiting_pods: tuple[str, ...] = ()  # These first, by UID.
-    is_checking: bool = False  # Batch work is held for a moment, so its use says nothing.
-    cores: bool = False  # Read which cores are shared, and which ones each BE pod may use.
+    cores: bool = False  # Read each BE pod's CPUs, and with the waits which cores are shared.
+    has_taken_cores: bool = False  # Then the shared cores are read on every tick.
+    tunes_host: bool = False  # Find out whether the scheduler's features can be changed.
     online_memory: bool = False  # Read those pods' memory, even if none is being taken fast.
 
 
@@ -58,7 +59,7 @@ def interest_of(
     allocatable = node.allocatable.get(MEMORY, 0)
     high_bytes = allocatable * config.evicting.memory_high // 100
     holds_back = not config.mode.pause and any(map(shortage.may_hold_memory, pods))
-    is_throttling, harm = Feature.CPU_THROTTLE in active, state.back_off.harm
+    backed, has_priority = state.back_off, Feature.CPU_QOS in active
     # A pod's CPU use takes two readings, a second apart.
     may_starve = state.starvation.is_busy and now >= sample_at - _TWO_TICKS_S
     interest = Interest(
@@ -71,11 +72,11 @@ def interest_of(
         pod_use_from_bytes=high_bytes,
         sample_at=sample_at,
         samples_each_pod=_is_cause(state, MEMORY) or _has_fixed_batch(pods),
-        stall_percent=config.cpu_throttling.stall_percent if holds_back and is_throttling else 0,
-        waits_at=harm.next_reading_at - _HALF_A_TICK_S if Feature.CPU_QOS in active else math.inf,
-        waiting_pods=harm.suspects,
-        is_checking=harm.check is not None,
-        cores=state.back_off.needs_cores,
+        waits_at=backed.next_reading_at - _HALF_A_TICK_S if has_priority else math.inf,
+        waiting_pods=backed.watched,
+        cores=has_priority and holds_back and back_off.may_act(config),
+        has_taken_cores=bool(backed.taken),
+        tunes_host=situation.options.tunes_host,
     )
     if not (holds_back and Feature.MEMORY_QOS in active):
         return interest

@@ -21,7 +21,7 @@ from agent.observe.stuck import StuckAtHigh
 from agent.observe.usage import UsageMeter
 from agent.observe.waits import WaitMeter
 from agent.observe.work import WorkDone
-from cgroups import processes
+from cgroups import host, processes, scheduler, threads
 from cgroups.knobs import COMMON_KNOBS, Knob, Trait, having
 from cgroups.layout import LayoutError, discover
 from cgroups.model import Tiers
@@ -85,8 +85,9 @@ class Machine:
 
         if now - self._probed_at >= _REDISCOVER_AFTER_S:
             self._probed_at, is_writable = now, tree.files.is_writable(tiers.besteffort)
-            if is_writable != self._kernel.is_writable:
-                self._kernel = replace(self._kernel, is_writable=is_writable)
+            why = scheduler.refusal(self._host.scheduler_path) if interest.tunes_host else ""
+            if (is_writable, why) != (self._kernel.is_writable, self._kernel.why_untunable):
+                self._kernel = replace(self._kernel, is_writable=is_writable, why_untunable=why)
         wanted = PodsWanted(
             tree,
             pods,
@@ -123,7 +124,8 @@ class Machine:
             if is_high or (self._memory and self._memory.pods):
                 self._work.update(now, tree, batch)
             work_s = self._work.seconds
-        needs_cores = interest.cores or _has_cpus(recorded)
+        is_weighed = interest.cores and now >= interest.waits_at
+        needs_cores = is_weighed or interest.has_taken_cores or _has_cpus(recorded)
         snapshot = Snapshot(
             now,
             node,
@@ -162,7 +164,7 @@ class Machine:
                 for pod in pods
                 if not pod.is_batch and pod.uid in located and pod.reference.path != self._own_pod
             }
-            self._waits.measure(now, tree, online, interest.waiting_pods)
+            self._waits.measure(now, tree, online, interest.waiting_pods, interest.cores)
 
     def _read_tiers(self, now: float, expect_pods: bool) -> Tiers | None:
         tiers = None
@@ -198,6 +200,9 @@ class Machine:
         self._pods.common_knobs = COMMON_KNOBS - (having(Trait.VENDOR) - offered)
         self._kernel = Kernel(
             cgroup_version=layout.version,
+            release=host.kernel_release(),
+            has_slices=threads.has_slices(),
+            why_untunable=self._kernel.why_untunable,
             has_burst=Knob.BURST in offered,
             has_idle=files.has_idle(layout.kubepods),
             can_reclaim=files.can_reclaim(layout.kubepods),

@@ -12,7 +12,6 @@ from agent.model.snapshot import Amounts, HostMemory, Usage
 from agent.observe.batch_sum import BatchSum
 from agent.observe.host import Host
 from agent.observe.interest import Interest
-from agent.observe.stalls import StallMeter
 from cgroups import host, threads
 from cgroups.model import MemoryUse
 from cgroups.tree import Tree
@@ -36,7 +35,7 @@ class UsageMeter:
         self._present_pods: Mapping[str, str] = {}
         self._known_pods: Mapping[str, str] = {}
         self._has_each_pod = False
-        self._batch, self._stalls = BatchSum(), StallMeter()
+        self._batch = BatchSum()
         self._exclusive_cores = False
         self._cpu_manager_read_at: float | None = None
         # Why readings are missing from the last measurement, by resource.
@@ -65,7 +64,7 @@ class UsageMeter:
         self._counted_at = now
         known_pods, self._known_pods = self._known_pods, all_pods
         had_each_pod, self._has_each_pod = self._has_each_pod, interest.pod_cpu
-        if earlier_at is None or interest.is_checking:
+        if earlier_at is None:
             return self._usage
         if all_pods is not known_pods:
             # A new cgroup counts from zero. Left out, its use would pass for someone else's.
@@ -90,15 +89,6 @@ class UsageMeter:
         if tree and interest.fills and now >= interest.sample_at:
             runnable = _runnable(tree, batch_pods) if interest.runnable else None
             self._usage = replace(self._usage, host=self._host_memory(), runnable=runnable)
-        if (
-            tree
-            and tree.layout.version == 2
-            and (interest.stall_percent or self._stalls.is_counting)
-        ):
-            stall_percent = interest.stall_percent
-            online = {u: d for u, d in all_pods.items() if stall_percent and u not in batch_pods}
-            worst = self._stalls.worst_percent(tree, online, now - earlier_at, stall_percent)
-            self._usage = replace(self._usage, stall_percent=worst)
         return self._usage
 
     def _usage_of(

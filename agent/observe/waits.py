@@ -6,7 +6,8 @@ A round reads only so many files. Pods take turns, and of a pod with many thread
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import sub
 
 from agent.model.snapshot import Wait, Waits
 from cgroups import host, threads
@@ -19,6 +20,9 @@ _FOLLOWED_THREADS, _NEW_THREADS, _EXPLORED_THREADS = 24, 16, 64
 # Once the followed threads have done this much of a pod's work, no others are looked for.
 _ENOUGH_RATIO = 0.9
 _IDLE_BELOW_CORES = 0.002
+_LOCATED_THREADS = 8
+# A wait of some microseconds would be a large share of a very short turn, and nobody feels it.
+_SHORTEST_TURN_NS = 1_000_000
 
 
 @dataclass
@@ -44,9 +48,17 @@ class WaitMeter:
         self._counters, self._visits, self.waits = {}, {}, None
 
     def measure(
-        self, now: float, tree: Tree, pods: Mapping[str, str], first: Sequence[str]
+        self,
+        now: float,
+        tree: Tree,
+        pods: Mapping[str, str],
+        first: Sequence[str],
+        locates: bool = False,
     ) -> None:
-        """`pods` has directories by UID. Those in `first` are read in any case."""
+        """`pods` has directories by UID. Those in `first` are read in any case.
+
+        With `locates`, a pod that waits also tells on which CPUs.
+        """
         self._counters = {uid: each for uid, each in self._counters.items() if uid in pods}
         self._visits = {uid: each for uid, each in self._visits.items() if uid in pods}
         found = {uid: w for uid, w in self.waits.pods.items() if uid in pods} if self.waits else {}
@@ -59,12 +71,18 @@ class WaitMeter:
                 break
             found.pop(uid, None)
             with contextlib.suppress(OSError, ValueError):  # The pod has just gone.
-                if wait := self._visit(now, tree, uid, pods[uid], host_used_ns):
+                if wait := self._visit(now, tree, uid, pods[uid], host_used_ns, locates):
                     found[uid] = wait
         self.waits = Waits(now, found)
 
     def _visit(
-        self, now: float, tree: Tree, uid: str, directory: str, host_used_ns: int | None
+        self,
+        now: float,
+        tree: Tree,
+        uid: str,
+        directory: str,
+        host_used_ns: int | None,
+        is_located: bool,
     ) -> Wait | None:
         self._files_left -= 1
         used_ns, visit = tree.files.cpu_time_ns(directory), self._visits.get(uid)
@@ -80,7 +98,17 @@ class WaitMeter:
         ran_ns = sum(each.ran_ns for each in spent.values())
         if before is None or ran_ns < (used_ns - before.used_ns) * _ENOUGH_RATIO:
             self._explore(tree, directory, after)
-        return _wait(before, after, spent) if before and ran_ns else None
+        if not (before and ran_ns):
+            return None
+        wait = _wait(before, after, spent)
+        return (
+            replace(wait, cpus=self._locate(spent)) if is_located and wait.is_noticeable else wait
+        )
+
+    def _locate(self, spent: Mapping[int, Times]) -> int:
+        longest = sorted(spent, key=lambda thread: -spent[thread].waited_ns)[:_LOCATED_THREADS]
+        self._files_left -= len(longest)
+        return sum({1 << cpu for cpu in map(threads.last_cpu, longest) if cpu is not None})
 
     def _follow(self, before: _Counters, after: _Counters) -> dict[int, Times]:
         """What each followed thread has spent since. The busiest are followed further."""
@@ -91,8 +119,10 @@ class WaitMeter:
             # A counter that fell belongs to a new thread with the same ID.
             if new and new.ran_ns >= old.ran_ns and new.waited_ns >= old.waited_ns:
                 current[thread] = new
-                spent[thread] = Times(new.ran_ns - old.ran_ns, new.waited_ns - old.waited_ns)
-        busiest = sorted(spent, key=lambda thread: -sum(spent[thread]))[:_FOLLOWED_THREADS]
+                spent[thread] = Times(*map(sub, new, old))
+        busiest = sorted(spent, key=lambda t: -spent[t].ran_ns - spent[t].waited_ns)[
+            :_FOLLOWED_THREADS
+        ]
         after.threads, after.explored_to = {t: current[t] for t in busiest}, before.explored_to
         after.cgroups = before.cgroups
         return spent
@@ -129,13 +159,16 @@ def _wait(before: _Counters, after: _Counters, spent: Mapping[int, Times]) -> Wa
     ]
     waited_ns = [max(0, min(each, others_ns)) for each in queued_ns]
     throttled_ns = sum(each.waited_ns for each in spent.values()) - sum(queued_ns)
-    per_ms_a_second = (after.at - before.at) * 1e6
+    elapsed_ns, per_ms_a_second = (after.at - before.at) * 1e9, (after.at - before.at) * 1e6
+    ran_ns = sum(
+        max(each.ran_ns, min(each.turns * _SHORTEST_TURN_NS, elapsed_ns) - each.waited_ns)
+        for each in spent.values()
+    )
     return Wait(
         since=before.at,
         until=after.at,
-        ran_ms_per_s=sum(each.ran_ns for each in spent.values()) / per_ms_a_second,
+        ran_ms_per_s=ran_ns / per_ms_a_second,
         waited_ms_per_s=sum(waited_ns) / per_ms_a_second,
         longest_ms_per_s=max(waited_ns) / per_ms_a_second,
-        own_ms_per_s=(sum(queued_ns) - sum(waited_ns)) / per_ms_a_second,
         throttled_ms_per_s=throttled_ns / per_ms_a_second,
     )

@@ -11,11 +11,11 @@ from agent.model.node import Stored
 from agent.model.plan import EvictionOrder, NodeGoal, Notice, Offer, Plan, Remark
 from agent.model.snapshot import Snapshot
 from agent.policy import advice, holds, network
-from agent.policy.cgroup import planner, throttle
-from agent.policy.cgroup.inputs import TakenCpus
+from agent.policy.cgroup import planner, priority, throttle
+from agent.policy.cgroup.inputs import NodeInput, TakenCpus
 from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
-from agent.policy.cpu import back_off
+from agent.policy.cpu import back_off, minimum, yielding
 from agent.policy.cpu.back_off import BackOffState
 from agent.policy.eviction import choice, emergency, starvation
 from agent.policy.eviction.starvation import StarvationState
@@ -25,11 +25,11 @@ from agent.policy.offer import floor, harvest, oversubscription
 from agent.policy.offer.oversubscription import OfferState
 from agent.policy.options import Feature, Options, policy_of
 from agent.policy.state import State
+from cgroups.model import Manner
 
 _EMERGENCY_ORDER_INTERVAL_S = 0.2
 _UNTHROTTLED, _NO_SHORTAGE, _NOTHING_PLANNED = ThrottleState(), ShortageState(), Planned()
 _NO_BACK_OFF, _NO_STARVATION = BackOffState(), StarvationState()
-_CHECKING = "batch work is held for a moment, to see whether it makes a service wait"
 
 
 def plan(
@@ -38,7 +38,8 @@ def plan(
     if (handover := floor.advance(state.handover, snapshot)) is not state.handover:
         state = replace(state, handover=handover)
     state = _hold_batch_back(snapshot, config, active, state)
-    state, remarks = _back_off(snapshot, config, active, state)
+    given = planner.input_of(snapshot, config, active, options.tunes_host)
+    state, remarks = _share_cpus(snapshot, given, state)
     state, orders = _relieve_pressure(snapshot, config, options, active, state)
     state = replace(state, offer=_sample(snapshot, config, options, active, state))
     state, starved = _relieve_starvation(snapshot, config, options, active, state)
@@ -54,12 +55,18 @@ def plan(
         if Feature.NETWORK_QOS in active
         else (None, [])
     )
-    planned, throttled = _plan_cgroups(snapshot, config, active, state), state.throttle
-    notices += [*advice.notices(snapshot, active), *_holding_notices(snapshot, state)]
+    planned, throttled = _plan_cgroups(snapshot, given, state), state.throttle
+    features, tuning_notices = _tuning(snapshot, given)
+    notices += [
+        *advice.notices(snapshot, active),
+        *_holding_notices(snapshot, state),
+        *tuning_notices,
+    ]
     wanted = Plan(
         node=_node_goal(snapshot, config, options, active, state, offers),
         cgroups=planned.plans,
         yielding=planned.yielding,
+        host_features=features,
         remarks=tuple(remarks),
         reclaims=() if config.mode.pause else shortage.reclaims(snapshot),
         evictions=tuple(orders),
@@ -72,25 +79,20 @@ def plan(
     return wanted, replace(state, planned=planned)
 
 
-def _plan_cgroups(
-    snapshot: Snapshot, config: Config, active: frozenset[Feature], state: State
-) -> Planned:
+def _plan_cgroups(snapshot: Snapshot, given: NodeInput, state: State) -> Planned:
     if not (snapshot.cgroups or snapshot.tiers):
         return _NOTHING_PLANNED
-    given = planner.input_of(snapshot, config, active)
-    if state.throttle.caps or state.shortage.clamps:
+    least = state.peak.minimum
+    if state.throttle.caps or state.shortage.clamps or least.grants:
         given = replace_fields(
             given,
-            caps=state.throttle.caps,
-            caps_reason=state.throttle.caps_reason,
+            caps=minimum.with_throttle(least, state.throttle.caps),
+            caps_reason=minimum.PEAK_REASON if least.caps else state.throttle.caps_reason,
             clamps=state.shortage.clamps,
             clamps_reason=state.shortage.reason,
+            minimum=least,
         )
     backed, cores = state.back_off, snapshot.cores
-    if backed.harm.check:
-        least = config.cpu_throttling.min_pod_millicores
-        caps = {pod.uid: least for pod in snapshot.roster.live_batch}
-        given = replace_fields(given, caps=caps, caps_reason=_CHECKING)
     if backed.cpus and cores:
         taken = TakenCpus(backed.cpus, cores.usable, cores.shared, backed.reason)
         given = replace_fields(given, taken_cpus=taken)
@@ -118,13 +120,31 @@ def _holding_notices(snapshot: Snapshot, state: State) -> Iterator[Notice]:
         yield Notice(snapshot.node.reference, "BatchBackedOff", message)
 
 
-def _back_off(
-    snapshot: Snapshot, config: Config, active: Set[Feature], state: State
-) -> tuple[State, list[Remark]]:
-    if Feature.CPU_QOS in active and snapshot.waits:
-        after, remarks = back_off.advance(state.back_off, snapshot, config)
-        return replace(state, back_off=after), remarks
-    return state if state.back_off is _NO_BACK_OFF else replace(state, back_off=_NO_BACK_OFF), []
+def _share_cpus(snapshot: Snapshot, given: NodeInput, state: State) -> tuple[State, list[Remark]]:
+    config, backed, peak, remarks = (
+        given.platform.config,
+        _NO_BACK_OFF,
+        minimum.NO_PEAK,
+        list[Remark](),
+    )
+    if Feature.CPU_QOS in given.platform.active:
+        least, is_short = config.cpu_throttling.min_pod_millicores, state.shortage.since is not None
+        peak = minimum.advance(state.peak, snapshot, least, is_short)
+        if snapshot.waits:
+            is_idle = priority.manner(given.platform) is Manner.IDLE
+            backed, remarks = back_off.advance(state.back_off, snapshot, config, is_idle)
+    return replace(state, back_off=backed, peak=peak), remarks
+
+
+def _tuning(snapshot: Snapshot, given: NodeInput) -> tuple[frozenset[str], list[Notice]]:
+    platform, kernel = given.platform, snapshot.kernel
+    if not (platform.tunes_host and priority.manner(platform) and kernel.shows_processes):
+        return frozenset(), []
+    if why := yielding.why_not_tuned(kernel.release, kernel.why_untunable):
+        message = f"Cannot tune the scheduler: {why}"
+        return frozenset(), [Notice(platform.node, "HostTuningFailed", message)]
+    has_batch = any(pod.running_ids for pod in snapshot.roster.live_batch)
+    return yielding.host_features(kernel) if has_batch else frozenset(), []
 
 
 def _relieve_pressure(
@@ -193,6 +213,7 @@ def _offers(
             state.handover,
             state.shortage.room_reason,
             state.starvation.is_closed,
+            state.back_off.left_percent,
         )
     for name in snapshot.node.stored.published:
         if name not in offers and snapshot.node.has_resource(name):

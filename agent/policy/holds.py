@@ -9,6 +9,7 @@ from agent.model.snapshot import Snapshot
 from agent.model.story import Kind
 from agent.model.wording import amount
 from agent.model.workload import Workload
+from agent.policy.cpu.minimum import PEAK_REASON
 from agent.policy.memory.clamp import Clamp
 from agent.policy.options import Feature
 from agent.policy.state import State
@@ -16,7 +17,12 @@ from agent.policy.state import State
 
 def of(snapshot: Snapshot, active: Set[Feature], state: State) -> tuple[Hold, ...]:
     lasting = _lasting(snapshot.pods, Feature.RESOURCES in active)
-    if not (state.shortage.clamps or state.throttle.caps or state.back_off.cpus):
+    if not (
+        state.shortage.clamps
+        or state.throttle.caps
+        or state.back_off.cpus
+        or state.peak.minimum.grants
+    ):
         return lasting
     held = (pod for pod in snapshot.pods if pod.is_batch and not pod.finished)
     return (*lasting, *(hold for pod in held for hold in _passing(pod, state)))
@@ -44,6 +50,10 @@ def _passing(pod: Workload, state: State) -> Iterator[Hold]:
         message, figures = f"it may use {amount(CPU, cap)} of CPU", {"millicores": cap}
         release = "its CPU is no longer capped"
         yield Hold(subject, Kind.THROTTLED, message, throttle.caps_reason, figures, release)
+    if grant := state.peak.minimum.grants.get(pod.uid):
+        message, figures = f"it is left about {amount(CPU, grant)} of CPU", {"millicores": grant}
+        release = "services no longer want all the CPU"
+        yield Hold(subject, Kind.THROTTLED, message, PEAK_REASON, figures, release)
     if backed.cpus:
         figures, release = {"cpus_taken": backed.cpus.bit_count()}, "it has all its CPUs back"
         message = f"it is kept off {figures['cpus_taken']} of the node's CPUs"

@@ -29,6 +29,7 @@ class Options:
     policy: Policy = Policy.EXTEND  # Unless the ConfigMap names one.
     max_evictions_per_minute: int = 6
     dry_run: bool = False
+    tunes_host: bool = False
     may_write: bool = True  # False for a dry run that has no earlier agent's changes to undo.
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.cpu.back_off import BackOffState
+from agent.policy.cpu.minimum import NO_PEAK, MinimumState
 from agent.policy.eviction.pressure import PressureState
 from agent.policy.eviction.starvation import StarvationState
 from agent.policy.memory.shortage import ShortageState
@@ -21,6 +22,7 @@ class State(Struct, frozen=True):
     shortage: ShortageState = field(default_factory=ShortageState)
     starvation: StarvationState = field(default_factory=StarvationState)
     back_off: BackOffState = field(default_factory=BackOffState)
+    peak: MinimumState = NO_PEAK
     planned: Planned = field(default_factory=Planned)
     handover: Handover = field(default_factory=Handover)
     limited_uids: frozenset[str] = frozenset()  # Of LC and HLS pods that keep their batch limits.

@@ -12,6 +12,7 @@ from agent.model.plan import NodeGoal, Notice, Plan, PodPlan, Setting, Yielding
 from agent.model.snapshot import Snapshot
 from agent.policy.cgroup import limits, planner, readback
 from agent.policy.cgroup.inputs import NodeInput, PodInput
+from agent.policy.cpu import yielding as manners
 from agent.policy.offer import oversubscription
 from agent.policy.options import Feature, Options
 from cgroups.knobs import Trait
@@ -61,12 +62,16 @@ def all_but_batch_limits(snapshot: Snapshot, reason: str) -> Plan:
     )
     given = planner.input_of(snapshot, Config(), frozenset({Feature.RESOURCES}))
     batch = (pod.cgroup_uid for pod in snapshot.pods if pod.is_batch and is_opted_in)
-    yielding = dict.fromkeys(snapshot.yielding.intersection(batch), Yielding())
+    manner = manners.manner(snapshot.kernel.release, is_tuned=False)
+    yielding = dict.fromkeys(snapshot.yielding.intersection(batch), Yielding(manner))
     return Plan(goal, _held_down(given, snapshot.recorded, is_opted_in), yielding)
 
 
 def throttles_and_clamps(snapshot: Snapshot, config: Config, active: frozenset[Feature]) -> Plan:
-    """For an agent that exits: these and taken cores need a running one, and all else stays."""
+    """For an agent that exits: undoes what needs a running one, and all else stays.
+
+    That is throttles, clamps, taken cores, a peak's weights and the host's tuning.
+    """
     node = snapshot.node
     goal = NodeGoal(node, MANAGED_LABEL in node.labels, node.stored, node.tainted, "", {})
     planned = planner.plan(planner.input_of(snapshot, config, active))

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agent.config.sections import RESOURCES, Policy
 from agent.model.names import CPU, SKIPPED
-from agent.policy.cpu.harm import Cause
+from agent.policy.cpu.back_off import Cause
 from agent.policy.eviction.pressure import NO_WATERMARK, watermarks
 from agent.policy.offer import oversubscription
 from agent.policy.options import policy_of
@@ -137,7 +137,7 @@ def _waits(insight: Insight) -> Iterator[GaugeMetricFamily]:
         (),
         {(): max(noticeable, default=0) / 100 if waits else None},
     )
-    causes = list(backed.harm.causes.values())
+    causes = list(backed.causes.values())
     yield _gauge(
         "pumice_online_pods_waiting",
         "Online pods whose wait for a CPU is over the bound, by its cause; NaN while unknown",

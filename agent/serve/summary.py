@@ -34,7 +34,7 @@ def summarize(insight: Insight, load: LoadMeter, journal: Journal) -> Summary:
     for pod in snapshot.roster.live_batch:
         cpu, memory = (pod.batch_requests.get(names[each], 0) for each in (CPU, MEMORY))
         namespaces[pod.reference.namespace].add(Requests(1, cpu, memory))
-    causes = Counter(cause.value for cause in state.back_off.harm.causes.values())
+    causes = Counter(cause.value for cause in state.back_off.causes.values())
     return Summary(
         version=summary.VERSION,
         node=node.reference.name,

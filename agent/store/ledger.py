@@ -17,6 +17,7 @@ from cgroups.model import ProcessId
 FILE_NAME = "ledger.json"
 # A file of its own, since the first release drops what it does not know from the one above.
 _PROCESSES_FILE_NAME = "processes.json"
+_SCHEDULER_FILE_NAME = "scheduler.json"
 _VERSION = 1
 _KNOBS = frozenset(Knob)
 # The first release sets a ledger aside if `pods` has one of these, so they are in `later_pods`.
@@ -43,6 +44,11 @@ class _Processes(statefile.Versioned):
     boot_id: str
     stopped: dict[str, frozenset[ProcessId]]  # By pod UID.
     yielding: frozenset[str] = frozenset()  # The UIDs in the names of the pods' cgroups.
+
+
+class _Scheduler(statefile.Versioned):
+    boot_id: str
+    features: frozenset[str]  # Each was its opposite before.
 
 
 def _as_saved(entries: PodEntries) -> PodEntries:
@@ -72,6 +78,7 @@ class Ledger:
         self._network: set[str] = set()
         self._stopped: dict[str, frozenset[ProcessId]] = {}
         self._yielding: frozenset[str] = frozenset()
+        self._features: frozenset[str] = frozenset()
         # What only a later release can read stays in the file, for when that one is back.
         self._unknown_knobs: dict[tuple[str, str, str], Any] = {}
         self._unknown_fields: dict[str, Any] = {}
@@ -81,7 +88,9 @@ class Ledger:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._pods or self._network or self._stopped or self._yielding)
+        return not (
+            self._pods or self._network or self._stopped or self._yielding or self._features
+        )
 
     def pods(self) -> Mapping[str, PodEntries]:
         """Never changed in place, so it is the same object for as long as it is true."""
@@ -129,6 +138,16 @@ class Ledger:
                 self._yielding = uids
                 self._save_processes(self._stopped)
 
+    def scheduler_features(self) -> frozenset[str]:
+        return self._features
+
+    def set_scheduler_features(self, features: frozenset[str]) -> None:
+        """On OSError nothing has changed."""
+        if self._path and features != self._features:
+            content = _Scheduler(_VERSION, self._boot_id, features)
+            statefile.save(self._path.with_name(_SCHEDULER_FILE_NAME), content, durable=False)
+        self._features = features
+
     def network_items(self) -> frozenset[str]:
         with self._lock:
             return frozenset(self._network)
@@ -156,6 +175,9 @@ class Ledger:
         processes = statefile.load(path.with_name(_PROCESSES_FILE_NAME), _Processes, _VERSION)
         if processes and processes.boot_id == self._boot_id:
             self._stopped, self._yielding = processes.stopped, processes.yielding
+        tuned = statefile.load(path.with_name(_SCHEDULER_FILE_NAME), _Scheduler, _VERSION)
+        if tuned and tuned.boot_id == self._boot_id:
+            self._features = tuned.features
         content = statefile.load(path, _Content, _VERSION)
         if content is None or content.boot_id != self._boot_id:
             return

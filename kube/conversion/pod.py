@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from kube.conversion import field_refs, limit_ranges
+from kube.conversion import field_refs, limit_ranges, probes
 from kube.conversion.amounts import Amounts, amounts_of, make_equal
 from kube.conversion.model import (
     LIMITS,
@@ -76,6 +76,7 @@ def convert(given: Json, match: Match, around: Surroundings, ticket: str = "") -
         _lower_priority(spec, around),
         LEVEL_ANNOTATION in annotations,
         ticket,
+        probes.lengthen(pod),
     )
     annotations[LEVEL_ANNOTATION] = "BE"
     annotations[CONVERTED_ANNOTATION] = msgspec.json.encode(record, order="sorted").decode()
@@ -112,6 +113,7 @@ def restored(given: Json, around: Surroundings) -> Json:
     if record.priority:
         _set_priority(spec, record.priority)
     field_refs.restore(pod, record)
+    probes.restore(pod, record.probe_timeouts)
     try:
         return checked(pod)[0]
     except msgspec.ValidationError:  # Someone has changed the record, so the pod counts as written.

@@ -28,6 +28,7 @@ class Record(Struct, frozen=True, rename="camel", omit_defaults=True):
     had_level: bool = False
     # Tells the webhook which of its promises of room this pod is, once it has been stored.
     ticket: str = ""
+    probe_timeouts: dict[str, dict[str, int | None]] = {}  # By container and probe.
 
 
 class Refusal(Struct, frozen=True):

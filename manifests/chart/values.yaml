@@ -44,6 +44,9 @@ capabilities: [NET_ADMIN, BPF]
 oomPriority: true
 # Makes BE threads yield to services at once. It takes SYS_NICE, and the PIDs that the above gives.
 threadPriority: true
+# Changes the scheduler features of the whole host while BE pods run, so that batch work can keep
+# more cores at the same wait. It mounts the host's debugfs.
+tuneHostScheduler: false
 # Shapes a BE pod's traffic inside its own network namespace where that can't be done on its veth,
 # as with Cilium. It takes SYS_ADMIN and SYS_PTRACE, which together amount to root on the node.
 shapeInsidePods: false

@@ -16,7 +16,7 @@ STATIC = {"cpuManagerPolicy": "static"}
 
 
 def colocate(node, agent, *flags, **settings):
-    configure(node.cluster, cpuQosConfig={"waitSeconds": 4, **settings})
+    configure(node.cluster, cpuQosConfig=settings)
     node.label({names.COLOCATION_LABEL: "true"})
     agent.start(*flags)
 
@@ -43,15 +43,14 @@ def test_a_core_is_taken_for_a_waiting_service_beside_the_static_cpu_manager(clu
     becomes(cluster, lambda: cpus_of(node, batch).startswith("0"), False)
     narrowed = cpus_of(node, batch)
     assert cpus_of(node, service) == every
-    assert "so batch work is the cause" in agent.log()
-    becomes(cluster, lambda: node.cgroup(batch).quota_us(), None)
+    assert "so batch work is kept off" in agent.log()
     assert json.loads(agent.get("/status")[1])["waits"]["taken_cpus"].startswith("0")
-    event = (
-        "Cores are taken from BE pods, because batch work made pod default/service wait for a CPU"
-    )
+    event = "Cores are taken from BE pods, because pod default/service waited for a CPU beside batch work"
     becomes(cluster, lambda: messages(cluster, node.get(), "BatchBackedOff"), [event])
     becomes(cluster, lambda: agent.metric("pumice_online_cpu_wait_ratio") < 0.25, True)
 
+    # A trial gives the core back for two seconds, and the next is half a minute later.
+    becomes(cluster, lambda: agent.log().count("is kept off") > 1, True)
     later = node.start(workloads.pod("later", level="BE"))
     becomes(cluster, lambda: cpus_of(node, later), narrowed)
     assert is_running(cluster, later) and "Cannot set" not in agent.log()
@@ -61,7 +60,7 @@ def test_a_core_is_taken_for_a_waiting_service_beside_the_static_cpu_manager(clu
 
 
 @pytest.mark.alone
-def test_cores_come_back_and_none_is_taken_for_a_wait_that_batch_work_does_not_cause(
+def test_cores_come_back_and_none_is_kept_for_a_wait_that_batch_work_does_not_cause(
     cluster, node, agent
 ):
     node.apply(workloads.pod("service", SPIN_ON_CPU_0, **WEAK))
@@ -69,7 +68,7 @@ def test_cores_come_back_and_none_is_taken_for_a_wait_that_batch_work_does_not_c
     script = f"{SPIN_ON_CPU_0} & {SPIN_ON_CPU_1}"
     batch = node.start(workloads.pod("batch", script, level="BE"))
     every = cpus_of(node, batch)
-    colocate(node, agent, giveBackSeconds=2)
+    colocate(node, agent)
     becomes(cluster, lambda: cpus_of(node, batch) == every, False, timeout_s=40)
     cluster.delete("Pod", "service", grace_s=0)
     becomes(cluster, lambda: cpus_of(node, batch), every)
@@ -80,10 +79,13 @@ def test_cores_come_back_and_none_is_taken_for_a_wait_that_batch_work_does_not_c
     node.start(held)
 
     def is_cleared():
-        assert cpus_of(node, batch) == every
-        return "so batch work is not the cause" in agent.log() and waiting(agent) == {"other"}
+        is_back = (
+            "even with batch work on one core" in agent.log() and cpus_of(node, batch) == every
+        )
+        return is_back and waiting(agent) == {"other"}
 
-    cluster.wait_until(is_cleared, 40, "a check to clear batch work")
+    cluster.wait_until(is_cleared, 40, "batch work to be cleared")
+    cluster.holds_for(is_cleared, 6, "batch work to keep its cores")
     report = json.loads(agent.get("/status")[1])
     assert {each["pod"] for each in report["waits"]["over"]} == {"default/one", "default/other"}
     waits = {each["name"]: each["cpu_wait_percent"] for each in report["pods"]}

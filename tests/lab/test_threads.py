@@ -1,20 +1,23 @@
 """The threads of BE pods yield, on the real kernel and runtime."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from cgroups import threads
+from cgroups.model import Manner
 from lab import daemonset, names, workloads
 from tests.lab.steps import becomes, configure
 
-NORMAL, BATCH = "0", "3"
+NORMAL, BATCH, IDLE = "0", "3", "5"
 NOBODY = {"securityContext": {"runAsUser": 65534}}
-# For each thread of a cgroup, its policy and whether it has the long slice. It shares no code.
+# For each thread of a cgroup, its policy and its slice. It shares no code.
 _SCHEDULING = r"""
 for thread in $(cat "$1/tasks" "$1/cgroup.threads" 2>/dev/null); do
   echo /proc/$thread/sched
@@ -23,19 +26,21 @@ done | xargs -r grep -hE '^(policy|se\.slice) ' 2>/dev/null; true
 
 
 def scheduling(node, cgroup):
-    """The policies among a container's threads, and whether any and all have a long slice."""
+    """The policies among a container's threads, and their slices if those are not the usual."""
     folder = f"/sys/fs/cgroup/{'cpu/' * (cgroup.version == 1)}{cgroup.path}"
     lines = [
         line.split()
         for line in node.machine.run("sh", "-c", _SCHEDULING, "sh", folder).splitlines()
     ]
-    long = {int(line[-1]) > 99_000_000 for line in lines if line[0] == "se.slice"}
-    return {line[-1] for line in lines if line[0] == "policy"}, long
+    slices_ms = {round(int(line[-1]) / 1e6, 1) for line in lines if line[0] == "se.slice"}
+    return {line[-1] for line in lines if line[0] == "policy"}, slices_ms & {0.1, 10, 100}
 
 
-def expected(node, policy):
+def expected(node):
     release = tuple(map(int, node.machine.run("uname", "-r").split(".")[:2]))
-    return {policy}, {policy == BATCH} if release >= (6, 12) else set()
+    if release >= (7, 3):
+        return {BATCH}, {10}
+    return {BATCH if release >= (6, 13) else IDLE}, {0.1} if release >= (6, 12) else set()
 
 
 def colocate(node, agent):
@@ -45,7 +50,7 @@ def colocate(node, agent):
 
 
 def test_every_thread_of_a_be_pod_yields_until_that_is_undone(cluster, node, daemonset):
-    yielding, normal = expected(node, BATCH), expected(node, NORMAL)
+    yielding, normal = expected(node), ({NORMAL}, set())
     colocate(node, daemonset)
     node.apply(workloads.pod("online"))
     batch = node.start(workloads.pod("batch", "sleep 1000 & sleep 1000", level="BE", **NOBODY))
@@ -57,7 +62,7 @@ def test_every_thread_of_a_be_pod_yields_until_that_is_undone(cluster, node, dae
 
     # An exec comes from the runtime, and inherits nothing.
     own_policy = "grep ^policy /proc/$$/sched | grep -o '[0-9]*$'"
-    cluster.exec(batch, f'until [ "$({own_policy})" = {BATCH} ]; do sleep 0.1; done')
+    cluster.exec(batch, f'until [ "$({own_policy})" != {NORMAL} ]; do sleep 0.1; done')
     assert scheduling(node, online) == normal
 
     configure(cluster, cpuQosConfig={"yieldThreads": False})
@@ -109,7 +114,8 @@ def test_five_thousand_threads_yield_and_get_their_own_policy_and_nice_value_bac
     chosen = {(os.SCHED_BATCH, 7): 1, (os.SCHED_IDLE, 7): 1}
     becomes(cluster, census, {(os.SCHED_OTHER, 0): 5001} | chosen)
     colocate(node, agent)
-    becomes(cluster, census, {(os.SCHED_BATCH, 0): 5001} | chosen)
+    (policy,) = map(int, expected(node)[0])
+    becomes(cluster, census, Counter([(policy, 0)] * 5001 + [(policy, 7), (os.SCHED_IDLE, 7)]))
     node.label({names.COLOCATION_LABEL: None})
     becomes(cluster, census, {(os.SCHED_OTHER, 0): 5001} | chosen)
 
@@ -140,11 +146,39 @@ def test_a_thread_id_that_has_passed_to_someone_else_does_not_keep_it(moment, mo
             pass_the_id_on()
         else:
             monkeypatch.setattr(threads, "_set", set_after_that)
-        threads.set_yielding(number, "ab", to_yield=True)
+        threads.set_manner(number, "ab", Manner.IDLE)
         assert len(processes) > 1 and os.sched_getscheduler(number) == os.SCHED_OTHER
-        assert not threads.would_change(number, to_yield=False)
+        assert not threads.would_change(number, None)
         assert os.sched_getscheduler(threading.get_native_id()) == os.SCHED_OTHER
     finally:
         for each in processes:
             each.kill()
             each.communicate()
+
+
+@pytest.mark.parametrize("own", [os.SCHED_OTHER, os.SCHED_BATCH])
+def test_a_thread_goes_from_any_manner_to_any_other_and_back_to_its_own(own, monkeypatch):
+    if not threads.has_slices():
+        pytest.skip("needs a kernel that takes slices (Linux 6.12)")
+    monkeypatch.setattr(threads, "pod_of", lambda _: "ab")
+
+    def policy_and_slice_ms():
+        (line,) = re.findall(r"se.slice .*", Path(f"/proc/{number}/sched").read_text())
+        return os.sched_getscheduler(number), round(int(line.split()[-1]) / 1e6, 1)
+
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
+        os.sched_setscheduler(number := process.pid, own, os.sched_param(0))
+        before, as_released = policy_and_slice_ms(), threads._get(number)
+        as_released.policy = os.SCHED_BATCH
+        as_released.slice_ns = 100_000_000 if own == os.SCHED_OTHER else 99_999_000
+        threads._set(number, as_released)
+        for manner, wanted in (
+            (Manner.IDLE, (os.SCHED_IDLE, 0.1)),
+            (Manner.BATCH, (os.SCHED_BATCH, 0.1)),
+            (Manner.LONG_SLICE, (os.SCHED_BATCH, 10)),
+            (Manner.IDLE, (os.SCHED_IDLE, 0.1)),
+            (None, before),
+        ):
+            threads.set_manner(number, "ab", manner)
+            assert policy_and_slice_ms() == wanted and not threads.would_change(number, manner)
+        process.communicate(b"\n")

@@ -135,13 +135,13 @@ class FakeClockNode:
         self.orders = []
         self.plan = None
 
-    def run(self, seconds, cpu=0, memory=0, pods=None, exclusive=None, stall=0, **snapshot_fields):
+    def run(self, seconds, cpu=0, memory=0, pods=None, exclusive=None, **snapshot_fields):
         """A use of None is a failed reading. Returns the last plan."""
         if "short" in snapshot_fields:
             snapshot_fields["memory"] = snapshot_fields.pop("short")
         used = {r: v for r, v in (("cpu", cpu), ("memory", memory)) if v is not None}
         for _ in range(seconds):
-            usage = Usage(self.now, used, pods or {}, exclusive, exclusive is not None, stall)
+            usage = Usage(self.now, used, pods or {}, exclusive, exclusive is not None)
             snapshot = Snapshot(self.now, self.view, tuple(self.pods), usage, **snapshot_fields)
             self.decide(snapshot)
         return self.plan

@@ -45,6 +45,7 @@ class HostNode:
             "MEM_INFO_PATH_ENV": str(self.folder / "meminfo"),
         }
         host = Host.from_environment(defaults | environment)
+        host = replace(host, scheduler_path=str(self.folder / "features"))
         self._settings = Settings(
             "n", AGENTS_POD, "default", None, self.folder, "", 0, include_system, 0, host, Options()
         )

@@ -353,3 +353,20 @@ def test_a_job_ignores_disruptions_unless_it_has_a_policy_or_cannot_have_one():
     restarting = {"template": {"spec": {"restartPolicy": "OnFailure"}}}
     same, (warning,) = outlasting_evictions(restarting)
     assert same == restarting and "restartPolicy Never" in warning
+
+
+def test_probes_that_can_kill_get_time_to_be_answered_and_their_own_back():
+    check = {"exec": {"command": ["true"]}}
+    probes = {
+        "livenessProbe": check,
+        "startupProbe": check | {"timeoutSeconds": 3},
+        "readinessProbe": check | {"timeoutSeconds": 2},
+    }
+    patient = container("other", SMALL, livenessProbe=check | {"timeoutSeconds": 90})
+    pod = manifest(container(requests=SMALL, **probes), patient)
+    after = converted(converted(pod).pod).pod
+    main, other = after["spec"]["containers"]
+    assert [main[name]["timeoutSeconds"] for name in probes] == [60, 60, 2]
+    assert other["livenessProbe"]["timeoutSeconds"] == 90
+    main, _ = restored(after, Surroundings())["spec"]["containers"]
+    assert {name: main[name] for name in probes} == probes

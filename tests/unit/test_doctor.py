@@ -141,15 +141,11 @@ FILL = {"overSubscriptionConfig": {"policy": "fill"}}
             "",
             "CPUQoS",
         ),
-        ({"cgroups": {"has_stall_times": False}}, "", "CPUThrottle"),
         ({"cgroups": {"can_reclaim": False}}, "", "MemoryQoS"),
         ({"cgroups": {"shows_processes": False}}, "", "MemoryQoS CPUQoS"),
-        ({"cgroups": {"has_slices": False}}, "", "CPUQoS"),
-        (
-            {"cgroups": {"has_slices": False}, "config": {"cpuQosConfig": {"yieldThreads": False}}},
-            "",
-            "",
-        ),
+        ({"options": Options(tunes_host=True)}, "", ""),
+        ({"options": Options(tunes_host=True), "cgroups": {"why_untunable": "no"}}, "", "CPUQoS"),
+        ({"options": Options(tunes_host=True), "cgroups": {"release": (7, 3)}}, "", "CPUQoS"),
         ({"cgroups": {"has_thread_times": False}}, "", "CPUQoS"),
         ({"cgroups": {"has_cpusets": False}}, "", "CPUQoS"),
         ({"capabilities": frozenset(Capability) - {Capability.SYS_NICE}}, "", "CPUQoS"),
@@ -391,3 +387,19 @@ def test_the_webhook_is_judged_where_it_is_installed(webhook, verdict, words):
     (finding,) = (each for each in found.findings if each.check == "webhook")
     assert (finding.verdict, words in finding.detail, found.ok) == (verdict, True, True)
     assert "webhook" not in {each.check for each in diagnose(facts()).findings}
+
+
+@pytest.mark.parametrize(
+    ("release", "tunes", "said"),
+    [
+        ((5, 14), False, "On Linux 5.14, BE threads get SCHED_IDLE. Beside"),
+        ((6, 12), False, "get SCHED_IDLE. Beside"),
+        ((6, 18), False, "get SCHED_BATCH. Beside"),
+        ((6, 18), True, "get SCHED_IDLE. The host's scheduler is tuned"),
+        ((7, 3), True, "get SCHED_BATCH with a 10 ms slice. A waking"),
+    ],
+)
+def test_it_names_how_threads_yield_and_what_to_expect(release, tunes, said):
+    report = diagnose(facts(options=Options(tunes_host=tunes), cgroups={"release": release}))
+    (detail,) = [each.detail for each in report.findings if each.check == "threads"]
+    assert said in detail and "expect" in detail

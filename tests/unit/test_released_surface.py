@@ -19,6 +19,7 @@ from tests.unit.host_node import HostNode
 
 FROZEN = Path(__file__).parent / "released"
 RELEASED = yaml.safe_load((FROZEN / "surface.yaml").read_text())
+RETIRED_KEY = "onlineStallPercent"  # A ConfigMap that has it is still accepted.
 
 
 def lacking(released, present):
@@ -37,10 +38,13 @@ def test_commands_flags_and_variables():
 
 def test_every_configuration_key_is_read():
     document = parse(json.dumps({"globalConfig": RELEASED["configuration"]}))
-    assert not document.warnings
+    (warning,) = document.warnings
+    assert RETIRED_KEY in warning
     read = msgspec.to_builtins(document.for_node({}, 0))
     for section, values in RELEASED["configuration"].items():
-        assert {key: read[section].get(key) for key in values} == values
+        assert {key: read[section].get(key) for key in values if key != RETIRED_KEY} == {
+            key: value for key, value in values.items() if key != RETIRED_KEY
+        }
 
 
 def test_an_entry_with_every_key_of_a_selector_and_a_schedule_applies():

@@ -28,13 +28,11 @@ class Throttled(FakeClockNode):
         caps = self.state.throttle.caps
         return {uid: min(want, caps.get(uid, want)) for uid, want in self.demands.items()}
 
-    def play(self, seconds, online, stall=lambda batch: 0):
+    def play(self, seconds, online):
         for _ in range(seconds):
             use = self.use
             batch = sum(use.values())
-            self.run(
-                1, online + batch, pods={u: {"cpu": m} for u, m in use.items()}, stall=stall(batch)
-            )
+            self.run(1, online + batch, pods={u: {"cpu": m} for u, m in use.items()})
         return sum(self.use.values())
 
 
@@ -111,21 +109,6 @@ def test_throttled_batch_load_never_evicts_but_online_load_does():
     assert n.orders and n.view.tainted
     n.play(11, online=2400)
     assert not n.view.tainted
-
-
-def test_a_sustained_stall_that_batch_work_causes_tightens_the_throttle():
-    n = Throttled({"a": 8000})
-    full = n.play(3, online=1000)
-    assert n.play(2, 1000, stall=lambda batch: 30) == n.play(1, 1000) == full
-    assert 1000 < n.play(10, 1000, stall=lambda batch: 30 if batch > 2000 else 1) <= 2000
-    assert n.play(40, online=1000) > 0.97 * full
-
-
-def test_a_stall_with_another_cause_costs_batch_work_only_one_try():
-    n = Throttled({"a": 8000})
-    full = n.play(3, online=1000)
-    assert n.play(50, 1000, stall=lambda batch: 30) > 0.97 * full
-    assert min(n.play(1, 1000, stall=lambda batch: 30) for _ in range(60)) > 0.97 * full
 
 
 claims = st.builds(

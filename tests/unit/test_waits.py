@@ -26,7 +26,7 @@ class Counters:
         self.now, self.reads, self.pods, self.meter = 0, 0, pods, WaitMeter("")
         self.others_throttled = {}
         rates = {thread: each for pod in pods.values() for thread, each in pod.items()}
-        used_ms = {uid: sum(ran for ran, _ in pod.values()) for uid, pod in pods.items()}
+        used_ms = {uid: sum(each[0] for each in pod.values()) for uid, pod in pods.items()}
 
         def times(thread):
             self.reads += 1
@@ -68,6 +68,12 @@ class Counters:
 )
 def test_only_the_wait_that_others_cause_counts(monkeypatch, rates, circumstances, percent):
     assert Counters(monkeypatch, {"web": rates}, **circumstances).rounds(2) == {"web": percent}
+
+
+def test_microseconds_before_each_very_short_turn_are_no_long_wait(monkeypatch):
+    turns = 500 / MS  # A second. The counters are multiplied by a million.
+    assert Counters(monkeypatch, {"web": {1: (25, 5, turns)}}).rounds(2) == {"web": 1}
+    assert Counters(monkeypatch, {"web": {1: (25, 100, turns)}}).rounds(2) == {"web": 20}
 
 
 def test_a_container_that_ends_does_not_turn_anothers_quota_into_a_wait(monkeypatch):

@@ -1,4 +1,4 @@
-"""Isolation on cgroup v2: protection, reclaim, clamps, stalls and disks."""
+"""Isolation on cgroup v2: protection, reclaim, clamps and disks."""
 
 from lab import names, workloads
 from tests.lab import test_isolation, test_shortage
@@ -15,8 +15,6 @@ test_clamp_blocks_nothing = (
 test_room = test_shortage.test_room_is_made_for_a_new_service_before_it_takes_any_memory
 test_found_over_its_limit = test_shortage.test_a_pod_found_over_its_batch_limit_is_killed
 test_active_cache = test_shortage.test_cache_that_a_service_keeps_reading_evicts_nothing
-
-BUDGET = "pumice_batch_cpu_budget_cores"
 
 
 def test_protection_reaches_from_the_container_to_kubepods(cluster, node, agent):
@@ -82,38 +80,3 @@ def test_a_container_that_is_stuck_at_memory_high_is_let_go(cluster, node, agent
     cluster.wait_until(lambda: cluster.events(pod, "MemoryHighLifted"), 120, "the event")
     cluster.wait_until(lambda: main.memory_bytes() > 100 * MIB, 30, "it to get its memory")
     assert main.read_all("memory.high", "memory.max") == ["max", str(256 * MIB)]
-
-
-def test_a_stall_that_batch_work_causes_tightens_the_throttle_but_a_pods_own_limit_does_not(
-    cluster, node, agent
-):
-    # The kernel averages over CPUs, so a starved thread that moves between two shows under 50%.
-    throttle = {"enable": True, "cpuThrottlingThreshold": 100, "onlineStallPercent": 30}
-    # Without CPU priority, a BE pod's native request outweighs a service.
-    oversubscribe(
-        node,
-        agent,
-        evicting={"evictingCPUHighWatermark": 200},
-        cpuThrottlingConfig=throttle | {"cpuRecoverLimitPercent": 100},
-        cpuQosConfig={"enable": False},
-    )
-    node.apply(workloads.pod("light", workloads.spin(1), level="BE"))
-    limited = node.cgroup(
-        node.start(workloads.pod("limited", workloads.spin(1), limits={"cpu": "100m"}))
-    )
-    cluster.wait_running("light")
-
-    def stalled_percent():
-        full = limited.read("cpu.pressure").splitlines()[1]
-        return float(full.split()[1].removeprefix("avg10="))
-
-    cluster.wait_until(lambda: stalled_percent() > 50, 60, "the limited pod to stall")
-    assert "stalled" not in agent.log() and agent.metric(BUDGET) > 1
-
-    node.apply(workloads.pod("heavy", workloads.spin(4), level="BE", requests={"cpu": "300m"}))
-    starved = node.start(workloads.pod("starved", workloads.spin(1), requests={"cpu": "20m"}))
-    cluster.wait_until(lambda: "an online pod was stalled" in agent.log(), 60, "a tighter throttle")
-    # By its weight alone it gets under 200m.
-    service = node.cgroup(starved)
-    cluster.wait_until(lambda: agent.metric(BUDGET) < 0.6, 30, "the budget to fall")
-    assert service.measure_millicores(4) > 500

@@ -6,7 +6,7 @@ from lab import workloads
 from lab.vm import worker
 from tests.lab.steps import becomes, is_running
 from tests.lab.test_back_off import SPIN_ON_CPU_0, STATIC, WEAK, colocate, cpus_of
-from tests.lab.test_threads import BATCH, expected, scheduling
+from tests.lab.test_threads import expected, scheduling
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_whole_cores_are_taken_and_exclusive_ones_stay_exclusive(cluster, node, 
     (exclusive,) = cluster.wait_running("exclusive")
     becomes(cluster, lambda: cpus_of(node, batch), "0-1,4-7", timeout_s=60)
     main = node.cgroup(batch, "main")
-    becomes(cluster, lambda: scheduling(node, main), expected(node, BATCH))
+    becomes(cluster, lambda: scheduling(node, main), expected(node))
     service = node.start(workloads.pod("service", SPIN_ON_CPU_0, **WEAK))
 
     becomes(cluster, lambda: cpus_of(node, batch), "4-7", timeout_s=180)

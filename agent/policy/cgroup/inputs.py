@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from agent.config.sections import Config
 from agent.model.snapshot import Kernel
 from agent.model.workload import Workload
+from agent.policy.cpu.minimum import Minimum
 from agent.policy.memory.clamp import Clamp
 from agent.policy.options import Feature
 from cgroups.model import PodGroups, Tiers
@@ -24,6 +25,7 @@ class Platform:
     kubelet_release: tuple[int, int] | None
     config: Config
     active: frozenset[Feature]
+    tunes_host: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,7 @@ class NodeInput:
     clamps: Mapping[str, Clamp] = field(default_factory=dict)
     clamps_reason: str = ""
     taken_cpus: TakenCpus | None = None
+    minimum: Minimum = field(default_factory=Minimum)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,10 @@ class PodInput:
     working_set_bytes: int | None = None  # Measured only where it has a memory.min.
     stuck_containers: frozenset[str] = frozenset()
     has_batch_in_its_tier: bool = False  # Known only for the BestEffort tier.
-    cap: tuple[int, str] | None = None  # The throttle's millicores, and why.
+    # In a CPU peak, the request whose weight keeps a BE pod at its minimum. For an online pod in
+    # the BestEffort tier, how many times a BE pod's weight leaves them theirs.
+    peak_millicores: int = 0
+    peak_factor: int = 0
+    cap: tuple[int, str] | None = None  # Millicores, and why.
     clamp: tuple[Clamp, str] | None = None
     taken_cpus: TakenCpus | None = None

@@ -46,11 +46,13 @@ class Planned:
     yielding: Mapping[str, Yielding] = field(default_factory=dict)
 
 
-def input_of(snapshot: Snapshot, config: Config, active: frozenset[Feature]) -> NodeInput:
+def input_of(
+    snapshot: Snapshot, config: Config, active: frozenset[Feature], tunes_host: bool = False
+) -> NodeInput:
     """With no pod throttled or clamped."""
     node = snapshot.node
     return NodeInput(
-        Platform(node.reference, snapshot.kernel, node.kubelet_release, config, active),
+        Platform(node.reference, snapshot.kernel, node.kubelet_release, config, active, tunes_host),
         snapshot.pods,
         snapshot.cgroups,
         snapshot.tiers,
@@ -79,7 +81,7 @@ def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
     has_batch = any(
         p.is_batch and p.qos_class == "BestEffort" and not p.finished for p in node.pods
     )
-    inputs = {}
+    inputs, requests, factor = {}, priority.peak_requests(node), priority.peak_factor(node)
     for pod in node.pods:
         # The cgroup of a pod that has ended is about to go, so it is left as it is.
         if (cgroups := node.cgroups.get(uid := pod.uid)) and not pod.gone_for_scheduler:
@@ -92,6 +94,8 @@ def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
                 node.working_sets.get(uid),
                 node.stuck_containers & cgroups.container_ids,
                 has_batch and pod.qos_class == "BestEffort",
+                round(requests.get(uid, 0)) if pod.qos_class != "BestEffort" else 0,
+                factor if pod.qos_class == "BestEffort" and not pod.is_batch else 0,
                 (cap, node.caps_reason) if cap else None,
                 (clamp, node.clamps_reason) if clamp else None,
                 node.taken_cpus if pod.is_batch else None,

@@ -10,10 +10,9 @@ from agent.model.names import CPU
 from agent.model.plan import PodSettings, Setting
 from agent.model.snapshot import Snapshot, Usage
 from agent.model.workload import Workload
-from agent.policy.cgroup import limits, shares, stalls
+from agent.policy.cgroup import limits, shares
 from agent.policy.cgroup.inputs import PodInput
 from agent.policy.cgroup.shares import Claim
-from agent.policy.cgroup.stalls import StallState
 from cgroups.knobs import Knob
 from cgroups.model import Group, quota_us
 
@@ -35,7 +34,6 @@ class ThrottleState:
     caps: Mapping[str, int] = field(default_factory=dict)  # By pod UID.
     # Handed out on top of the budget, since pods that work in bursts leave part of their caps.
     loan: int = 0
-    stall: StallState = field(default_factory=StallState)
     reason: str = ""  # Of the budget, which moves with every reading.
     caps_reason: str = ""  # As it was when the caps were last set.
 
@@ -109,29 +107,15 @@ def settings(given: PodInput, _: PodSettings) -> PodSettings:
 def _with_budget(
     state: ThrottleState, usage: Usage, allocatable: int, config: CpuThrottling
 ) -> ThrottleState:
-    batch = usage.batch_millicores
-    online = max(0, usage.node[CPU] - batch)
+    online = max(0, usage.node[CPU] - usage.batch_millicores)
     target = max(0, allocatable * config.threshold_percent // 100 - online)
     reason = f"online pods use {online}m and leave {target}m under {config.threshold_percent}%"
-    stall = stalls.advance(
-        state.stall,
-        usage.measured_at,
-        usage.stall_percent,
-        config.stall_percent,
-        batch * 100 / allocatable,
-        batch,
-    )
-    if stall.ceiling_millicores is not None and stall.ceiling_millicores < target:
-        target = stall.ceiling_millicores
-        reason = (
-            f"an online pod was stalled {stall.first_percent:.0f}% of the time beside batch work"
-        )
     if state.budget is not None and target > state.budget:
         # A percentage alone would never lift a budget of nearly nothing.
         step = max(state.budget * config.recover_limit_percent // 100, allocatable // 100, 1)
         if state.budget + step < target:
             target, reason = state.budget + step, f"the budget is rising gradually; {reason}"
-    return replace(state, measured_at=usage.measured_at, budget=target, stall=stall, reason=reason)
+    return replace(state, measured_at=usage.measured_at, budget=target, reason=reason)
 
 
 def _are_ample(caps: Mapping[str, int], use: Mapping[str, int], budget: int) -> bool:

@@ -1,1 +1,1 @@
-"""Whether batch work makes services wait for a CPU, and how many cores it gives up for that."""
+"""How batch work yields the CPU, how many cores it gets, and the least that it always has."""

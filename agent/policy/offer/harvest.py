@@ -101,6 +101,7 @@ def offers(
     handover: Handover | None = None,
     room_reason: str = "",
     is_starving: bool = False,
+    left_cpus_percent: int = 100,
 ) -> dict[str, Offer]:
     """By resource name: the policy's offer, under any cap and above the floor."""
     result, policy = {}, policy_of(options, config)
@@ -109,6 +110,9 @@ def offers(
         offer = oversubscription.proposal(
             state, snapshot, config.oversubscription, options, resource
         )
+        if resource == CPU and offer and left_cpus_percent < 100 and CPU in state.held:
+            reason = f"batch work has {left_cpus_percent}% of the CPUs; {offer.reason}"
+            offer = Offer(min(offer.value or 0, state.held[CPU] * left_cpus_percent // 100), reason)
         cap, kept = _cap(pressed, snapshot, config, resource, policy), handover
         if room_reason and resource == MEMORY:
             # What a preempted pod gives up is for the online pods too.

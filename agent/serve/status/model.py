@@ -70,13 +70,13 @@ class Waiting(Struct, frozen=True):
     pod: str
     percent: float
     cause: str
-    percent_without_batch: float | None  # At the last check.
+    percent_without_batch: float | None  # When batch work was last down to one core.
 
 
 class Waits(Struct, frozen=True):
     max_percent: int
     over: tuple[Waiting, ...]  # The longest wait first.
-    checking: bool
+    checking: bool  # The last reading changed how many cores are taken.
     taken_cpus: str  # In the kernel's list form.
     taken_because: str | None
 

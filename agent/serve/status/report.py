@@ -86,17 +86,14 @@ def _waits(insight: Insight, config: Config) -> model.Waits | None:
     if waits is None:
         return None
     names, over = {pod.uid: pod.reference.path for pod in insight.snapshot.pods}, []
-    for uid, cause in backed.harm.causes.items():
-        wait, verdict = waits.pods.get(uid), backed.harm.verdicts.get(uid)
-        if uid in names and wait:
-            # The reading of a check is the one without batch work.
-            percent = verdict.percent if verdict and verdict.at == wait.until else wait.percent
-            without = round(verdict.held_percent, 1) if verdict else None
-            over.append(model.Waiting(names[uid], round(percent, 1), cause.value, without))
+    for uid, cause in backed.causes.items():
+        if uid in names and (wait := waits.pods.get(uid)):
+            own = round(backed.own[uid].percent, 1) if uid in backed.own else None
+            over.append(model.Waiting(names[uid], round(wait.percent, 1), cause.value, own))
     return model.Waits(
         max_percent=config.cpu_qos.max_wait_percent,
         over=tuple(over),
-        checking=backed.harm.check is not None,
+        checking=backed.changed_at == backed.measured_at,
         taken_cpus=cpus.listed(backed.cpus),
         taken_because=backed.reason if backed.cpus else None,
     )

@@ -117,6 +117,11 @@ def agent_flags(daemon: bool) -> Callable[[Command], Command]:
             hidden=not daemon,
             help="Count the whole host's use, not only the pods'.",
         ),
+        switch(
+            "--tune-host-scheduler",
+            hidden=not daemon,
+            help="Change the whole host's scheduler features while BE pods run. It needs debugfs.",
+        ),
         *resource_name_flags(),
         kubeconfig_flag,
         option(
@@ -165,6 +170,7 @@ def settings_from(flags: dict[str, Any]) -> Settings:
             Policy(flags["oversubscription_policy"]),
             flags["max_evictions_per_minute"],
             flags.get("dry_run", False),
+            flags["tune_host_scheduler"],
         ),
     )
     for warning in _risks(settings):

@@ -4,16 +4,35 @@ from collections.abc import Iterator
 
 from agent.config.sections import Config
 from agent.policy.cgroup import disk
+from agent.policy.cpu import yielding
 from agent.policy.options import Feature
 from agent.tools.doctor.facts import Capability, CgroupFacts, Facts
 from agent.tools.doctor.findings import EVERY_FEATURE, Finding, Verdict
 from cgroups.knobs import DISK_CAPS, Knob
+from cgroups.model import Manner
 from kube.text import some_of
 
 _MEASURING = (Feature.OVERSUBSCRIPTION, Feature.EVICTION)
 _READING = tuple(feature for feature in Feature if feature is not Feature.NETWORK_QOS)
 _WRITING = tuple(feature for feature in _READING if feature not in _MEASURING)
 _USE_V2 = "Boot the node with cgroup v2"
+_EXPECTED = {
+    Manner.IDLE: (
+        "Beside services with many busy threads, expect batch work to give up about as many "
+        "cores as they use"
+    ),
+    Manner.BATCH: (
+        "Beside services with many busy threads, expect batch work to give up over twice as many "
+        "cores as they use"
+    ),
+    Manner.LONG_SLICE: (
+        "A waking service preempts them. Beside services with many busy threads, expect batch "
+        "work to give up over twice as many cores as they use"
+    ),
+}
+_EXPECTED_WHEN_TUNED = (
+    "The host's scheduler is tuned while they run, so expect batch work to keep most or all cores"
+)
 
 
 def check(facts: Facts, config: Config) -> Iterator[Finding]:
@@ -111,13 +130,6 @@ def _cpu(cgroups: CgroupFacts, config: Config) -> Iterator[Finding]:
         detail = "This kernel has no cpu.idle, so BE pods get the lowest weight instead"
         fix = "Use Linux 5.15 or later, or set cpuQosConfig.useCpuIdle: false"
         yield Finding("cpu-idle", Verdict.PARTLY, detail, fix, (Feature.CPU_QOS,))
-    if config.cpu_throttling.stall_percent and not cgroups.has_stall_times:
-        detail = "Without PSI the throttle goes by use alone, and misses online pods' stalls"
-        fix = (
-            f"{_USE_V2}, Linux 5.13 or later and psi=1, or set "
-            "cpuThrottlingConfig.onlineStallPercent: 0"
-        )
-        yield Finding("psi", Verdict.PARTLY, detail, fix, (Feature.CPU_THROTTLE,))
 
 
 def _threads(facts: Facts, cgroups: CgroupFacts, config: Config) -> Iterator[Finding]:
@@ -133,21 +145,31 @@ def _threads(facts: Facts, cgroups: CgroupFacts, config: Config) -> Iterator[Fin
         detail = "Without CAP_SYS_NICE, BE threads do not yield at once"
         fix = "Set the chart's threadPriority: true, which gives SYS_NICE"
         yield Finding("threads", Verdict.PARTLY, detail, fix, qos)
-    elif wants_yield and not cgroups.has_slices:
-        detail = (
-            "This kernel takes no slice, so BE threads get SCHED_BATCH alone, and a service "
-            "can wait for one to end its turn"
-        )
-        yield Finding("threads", Verdict.PARTLY, detail, "Use Linux 6.12 or later", qos)
     elif wants_yield:
-        detail = "BE threads get SCHED_BATCH and a long slice"
-        yield Finding("threads", Verdict.WORKS, detail, features=qos)
+        yield from _yielding(facts, cgroups)
     if not cgroups.has_thread_times:
         detail = "This kernel does not count how long threads wait, so no harm can be seen"
         yield Finding("waits", Verdict.PARTLY, detail, "Use a kernel with CONFIG_SCHED_INFO", qos)
     elif config.cpu_qos.back_off and not cgroups.has_cpusets:
         detail = "Cgroups have no cpuset, so no core can be taken from batch work"
         yield Finding("waits", Verdict.PARTLY, detail, "Enable the cpuset controller", qos)
+
+
+def _yielding(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
+    qos, why_not = (
+        (Feature.CPU_QOS,),
+        yielding.why_not_tuned(cgroups.release, cgroups.why_untunable),
+    )
+    is_tuned = facts.options.tunes_host and not why_not
+    manner = yielding.manner(cgroups.release, is_tuned)
+    linux = "Linux {}.{}".format(*cgroups.release)
+    expected = _EXPECTED_WHEN_TUNED if is_tuned else _EXPECTED[manner]
+    detail = f"On {linux}, BE threads get {manner.value}. {expected}"
+    yield Finding("threads", Verdict.WORKS, detail, features=qos)
+    if facts.options.tunes_host and why_not:
+        detail = f"The host's scheduler can't be tuned: {why_not}"
+        fix = "Remove that cause, or set the chart's tuneHostScheduler: false"
+        yield Finding("host-scheduler", Verdict.PARTLY, detail, fix, qos)
 
 
 def _memory(cgroups: CgroupFacts) -> Iterator[Finding]:

@@ -69,8 +69,8 @@ class CgroupFacts:
     knobs: frozenset[Knob] = frozenset(Knob)
     read_only: tuple[str, ...] = ()
     has_idle: bool = True
-    has_stall_times: bool = True
-    has_slices: bool = True
+    release: tuple[int, int] = (6, 12)
+    why_untunable: str = ""  # Read only if the host's scheduler is to be tuned.
     has_thread_times: bool = True
     has_cpusets: bool = True
     can_reclaim: bool = True

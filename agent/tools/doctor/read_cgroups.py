@@ -12,7 +12,7 @@ from agent.model.workload import Workload
 from agent.observe.interest import Interest
 from agent.observe.usage import UsageMeter
 from agent.tools.doctor.facts import CgroupFacts
-from cgroups import processes, threads
+from cgroups import host, processes, scheduler, threads
 from cgroups.disks import SYS_BLOCK
 from cgroups.files import SETTING_FILES
 from cgroups.knobs import Knob
@@ -46,8 +46,10 @@ def _read(settings: Settings, tree: Tree, pods: tuple[Workload, ...] | None) -> 
         knobs,
         read_only=_read_only(tree, knobs),
         has_idle=files.has_idle(layout.kubepods),
-        has_stall_times=_has_stall_times(tree),
-        has_slices=threads.has_slices(),
+        release=host.kernel_release(),
+        why_untunable=scheduler.refusal(settings.host.scheduler_path)
+        if settings.options.tunes_host
+        else "",
         has_thread_times=any(threads.times(os.getpid()) or ()),
         has_cpusets=Knob.CPUS in knobs,
         can_reclaim=files.can_reclaim(layout.kubepods),
@@ -90,14 +92,6 @@ def _read_only(tree: Tree, knobs: frozenset[Knob]) -> tuple[str, ...]:
         )
     }
     return tuple(sorted(refused))
-
-
-def _has_stall_times(tree: Tree) -> bool:
-    try:
-        tree.files.cpu_stall_us(tree.layout.kubepods)
-    except (OSError, ValueError):
-        return False
-    return tree.layout.version == 2
 
 
 def _honours_disk_weight(layout: Layout, knobs: frozenset[Knob]) -> bool:

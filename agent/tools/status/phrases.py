@@ -8,7 +8,7 @@ from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Taint
 _MIB, _GIB = 2**20, 2**30
 WAIT_CAUSES = {
     "batch": "batch work is the cause",
-    "other": "batch work is not the cause",
+    "other": "taking cores from batch work would not help",
     "unchecked": "batch work may be the cause",
 }
 
@@ -95,7 +95,11 @@ def waits(state: Waits, most: int | None) -> Iterator[str]:
     if not state.over:
         yield f"no service waits for a CPU over {state.max_percent}% of the time"
     for each in state.over[:most]:
-        cause = "checking why" if state.checking else WAIT_CAUSES.get(each.cause, each.cause)
+        cause = (
+            "trying other cores for batch work"
+            if state.checking
+            else WAIT_CAUSES.get(each.cause, each.cause)
+        )
         yield f"{each.pod} waits {each.percent:.0f}%: {cause}"
     if hidden := len(state.over) - len(state.over[:most]):
         yield f"and {hidden} more (--all)"

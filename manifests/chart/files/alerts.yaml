@@ -101,7 +101,7 @@ groups:
           description: The node offers more than it can keep free, and batch work is being lost.
 
       - alert: PumiceBatchHurtsService
-        # Taking cores ends most of it within a minute, so this is what that could not cure.
+        # Taking cores ends such a wait within seconds, so here that is off, failing or too slow.
         expr: |
           avg_over_time(
             (sum by (node) (pumice_online_pods_waiting{cause=~"batch|unchecked"}) > bool 0)[10m:1m]
@@ -110,7 +110,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A service on {{ $labels.node }} keeps waiting for a CPU beside batch work
-          description: "`pumice status` names the pod, and says whether a check has shown that batch work is the cause."
+          description: "`pumice status` names the pod, and says which cores are taken from batch work."
 
       - alert: PumiceNotOffering
         expr: |

@@ -56,6 +56,9 @@ spec:
             - --extend-resource-cpu-name={{ .Values.batchResources.cpu }}
             - --extend-resource-memory-name={{ .Values.batchResources.memory }}
             - --healthz-port={{ .Values.port }}
+            {{- if .Values.tuneHostScheduler }}
+            - --tune-host-scheduler=true
+            {{- end }}
             {{- with .Values.kubeCgroupRoot }}
             - {{ print "--kube-cgroup-root=" . | quote }}
             {{- end }}
@@ -110,6 +113,9 @@ spec:
           volumeMounts:
             - {name: cgroup, mountPath: /host/sys/fs/cgroup}
             - {name: state, mountPath: /var/lib/pumice}
+            {{- if .Values.tuneHostScheduler }}
+            - {name: debugfs, mountPath: /host/sys/kernel/debug}
+            {{- end }}
             {{- if .Values.kubeletRootDir }}
             - {name: cpu-manager, mountPath: /var/lib/kubelet/cpu_manager_state, readOnly: true}
             {{- end }}
@@ -118,6 +124,11 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: state
           hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
+        {{- if .Values.tuneHostScheduler }}
+        # Not just its sched folder: where that is missing, the agent must still start and say so.
+        - name: debugfs
+          hostPath: {path: /sys/kernel/debug, type: Directory}
+        {{- end }}
         {{- with .Values.kubeletRootDir }}
         # This file alone: the rest of kubelet's directory holds every pod's secrets.
         - name: cpu-manager
