@@ -59,7 +59,7 @@ def test_a_tick_at_rest_reads_counters_and_no_setting(kernel, host, monkeypatch)
     host.tick(3)
     assert host.plan.cgroups is plans
     counters = {"cpuacct.usage", "cpu.stat", "memory.usage_in_bytes", "memory.current"}
-    assert names - counters == {"memory.stat"}
+    assert names - counters - {"cpuset.cpus.effective"} == {"memory.stat"}
 
     host.now += 1200
     host.tick()

@@ -89,7 +89,7 @@ def test_a_pod_that_starves_because_cores_are_taken_is_evicted_too():
     node = Filled([job("a")], fillConfig={"starvedSeconds": 300})
     load = {"cpu": 2400, "each": {"a": {"cpu": 5}}, "runnable": {"a"}}
     assert not node.live(400, **load).orders
-    with patch("agent.policy.colocation._NO_BACK_OFF", BackOffState(cores=7, cpus=0x7F)):
+    with patch("agent.policy.colocation._NO_BACK_OFF", BackOffState(taken=(0x7F,))):
         assert node.live(400, **load).victims == ["a"]
 
 

@@ -47,7 +47,7 @@ def test_a_moving_cap_is_kept_once_a_minute():
     fake = Recorded(pods=[pod(level="BE")], configuration=THROTTLING)
     for second in range(100):
         fake.run(1, cpu=2000 + 40 * second, pods={"p": {"cpu": 0}})
-    first, _ = fake.told("throttled")
+    first, _ = (each for each in fake.told("throttled") if each[1].startswith("it may use"))
     assert first[1:] == (
         "it may use 4400m of CPU",
         "online pods use 2000m and leave 4400m under 80%",
@@ -57,7 +57,7 @@ def test_a_moving_cap_is_kept_once_a_minute():
 
 def test_taken_cores_are_kept_for_batch_pods_only():
     fake = FakeClockNode(pods=[pod("job", "BE"), pod("web")])
-    backed = replace(fake.state.back_off, cpus=0b11, reason="web waited")
+    backed = replace(fake.state.back_off, taken=(0b01, 0b10), reason="web waited")
     snapshot = Snapshot(0, fake.view, tuple(fake.pods))
     (hold,) = holds.of(snapshot, set(), replace(fake.state, back_off=backed))
     assert hold.subject.name == "job"

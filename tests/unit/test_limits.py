@@ -29,7 +29,8 @@ def cpu(name, millicores, **fields):
 def planned(workload, knob, *members, version=1, has_burst=True):
     members = members or [group(), *map(group, sorted(workload.running_ids)), group("sandbox")]
     n = FakeClockNode(pods=[workload], configuration=config(cpuQosConfig={"enable": False}))
-    plan = n.run(1, cgroups={"p": groups(*members)}, kernel=Kernel(version, has_burst))
+    kernel = Kernel(version, has_burst=has_burst)
+    plan = n.run(1, cgroups={"p": groups(*members)}, kernel=kernel)
     return {path: s.value for (path, each), s in plan.cgroups["p"].settings.items() if each is knob}
 
 
