@@ -32,6 +32,10 @@ class Cgroup:
             raise LabError(f"no cgroup named {' or '.join(patterns)} under {root}")
         return cls(machine, version, found.removeprefix(root))
 
+    @property
+    def parent(self) -> "Cgroup":
+        return Cgroup(self.machine, self.version, self.path.rpartition("/")[0])
+
     def read(self, file: str) -> str:
         return self.machine.run("cat", self._file(file)).strip()
 

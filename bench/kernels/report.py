@@ -10,7 +10,7 @@ from rich.table import Table
 
 from bench import charts
 from bench.benchmark import percentile
-from bench.kernels.trials import HIGH, LOW, STEP, Sample, Service, SetUp
+from bench.kernels.trials import HIGH, STEP, Sample, Service, SetUp
 from lab.story import Figure
 
 Seeds = Sequence[Sample]
@@ -29,6 +29,10 @@ class Cell:
     batch: str
     load: str
     seeds: Mapping[SetUp, Seeds]
+
+    @property
+    def is_low(self) -> bool:
+        return self.load not in (STEP, HIGH)
 
     @property
     def name(self) -> str:
@@ -99,7 +103,7 @@ def figures(found: Sequence[Cell]) -> Iterator[Figure]:
     for cell in found:
         bare = cell.seeds[SetUp.NO_AGENT]
         for set_up, most_late in _MOST_LATE_PERCENT.items():
-            seeds, is_low = cell.seeds[set_up], cell.load == LOW
+            seeds, is_low = cell.seeds[set_up], cell.is_low
             what, late = f"{cell.name}, {set_up}: late", late_percent(seeds)
             yield Figure(what, late, "%", high=most_late) if is_low else Figure(what, late, "%")
             if is_low:
@@ -115,7 +119,7 @@ def figures(found: Sequence[Cell]) -> Iterator[Figure]:
 
 def chart(found: Sequence[Cell], path: Path) -> None:
     panels: dict[str, dict[str, list[tuple[float, float]]]] = {}
-    for cell in (each for each in found if each.load == LOW):
+    for cell in (each for each in found if each.is_low):
         series = panels.setdefault(f"Linux {cell.kernel}", {})
         for set_up, seeds in cell.seeds.items():
             series.setdefault(set_up, []).append((busy_percent(seeds), late_percent(seeds)))

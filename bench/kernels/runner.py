@@ -21,7 +21,7 @@ NAME = "kernels"
 _SEEDS, _QUICK_SEEDS = 3, 2
 _MOST_GUESTS = 4  # Each takes a core and 3 GiB.
 # Two guests of about equal length for each kernel.
-_GUESTS = ((SetUp.SOLO, SetUp.INSTALL), (SetUp.NO_AGENT, SetUp.TUNED))
+_GUESTS = ((SetUp.INSTALL, SetUp.SOLO), (SetUp.TUNED, SetUp.NO_AGENT))
 
 
 def run(quick: bool) -> bool:
@@ -44,8 +44,9 @@ def run(quick: bool) -> bool:
 
     console.print(f"\n{NAME}: {', '.join(k.name for k in kernels.values())}", style="bold cyan")
     with ThreadPoolExecutor(min(_MOST_GUESTS, len(os.sched_getaffinity(0)))) as pool:
-        guests = {v: [pool.submit(guest, v, n) for n in range(len(_GUESTS))] for v in kernels}
-    samples = {v: [s for each in own for s in each.result()] for v, own in guests.items()}
+        newest_first = reversed(kernels)  # Those take the longest.
+        guests = {v: [pool.submit(guest, v, n) for n in range(len(_GUESTS))] for v in newest_first}
+    samples = {v: [s for each in guests[v] for s in each.result()] for v in kernels}
     files = {version: kernel.name for version, kernel in kernels.items()}
     stem.with_suffix(".json").write_bytes(msgspec.json.encode({"kernels": files, "raw": samples}))
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 CPUS = 8
 SERVICE_PODS = 2
-LOW, STEP, HIGH = "30%", "step", "55%"
+STEP, HIGH = "step", "55%"
 RESULT_PREFIX, END_LINE = "result ", "the end"
 
 _STEP_S = 10  # The agent has this long to answer a step.
@@ -29,6 +29,7 @@ class Service(Struct, frozen=True):
     threads: int
     work_us: int
     seed_s: float  # Long enough for a p99.
+    percent: int = 30  # Of the node, before any step.
 
     @property
     def name(self) -> str:
@@ -77,6 +78,7 @@ class Sample(Struct, frozen=True):
 
 
 SHORT, USUAL, FEW = Service(12, 300, 2), Service(12, 2000, 4), Service(4, 8000, 4)
+LIGHT = Service(4, 8000, 4, percent=10)  # It needs no help.
 SPINNING = Batch("spinning", pods=4, processes=4)
 WAKING = Batch("waking", pods=4, processes=5, sleep_us=800)
 LIMITED = Batch("limited", pods=5, processes=3, limit_millicores=1000)
@@ -89,6 +91,7 @@ FULL: tuple[Pairing, ...] = (
     (USUAL, LIMITED, False),
     (SHORT, WAKING, True),
     (FEW, SPINNING, False),
+    (LIGHT, SPINNING, False),
 )
 QUICK: tuple[Pairing, ...] = ((Service(12, 2000, 1), SPINNING, False),)
 
@@ -106,7 +109,8 @@ def trials(set_up: SetUp, pairings: tuple[Pairing, ...], seeds: int) -> Iterator
 def _phases(set_up: SetUp, service: Service, steps: bool, seeds: int) -> tuple[Phase, ...]:
     """With no agent nothing answers a step, so the high load stands for it."""
     settle_s = _SETTLE_S if set_up.has_agent else _SETTLE_WITHOUT_AGENT_S
-    phases = [Phase("", 30, settle_s), *[Phase(LOW, 30, service.seed_s)] * seeds]
+    low = service.percent
+    phases = [Phase("", low, settle_s), *[Phase(f"{low}%", low, service.seed_s)] * seeds]
     if steps:
         phases.append(Phase(STEP, 55, _STEP_S) if set_up.has_agent else Phase("", 55, settle_s))
         phases += [Phase(HIGH, 55, service.seed_s)] * seeds

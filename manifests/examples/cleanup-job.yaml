@@ -37,8 +37,11 @@ spec:
           volumeMounts:
             - {name: cgroup, mountPath: /host/sys/fs/cgroup}
             - {name: state, mountPath: /var/lib/pumice}
+            # - {name: debugfs, mountPath: /host/sys/kernel/debug} # With tuneHostScheduler.
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: state
           hostPath: {path: /var/lib/pumice, type: DirectoryOrCreate}
+        # - name: debugfs
+        #   hostPath: {path: /sys/kernel/debug, type: Directory}

@@ -22,7 +22,7 @@ CROWDING = (20, 60, 55, 45, 20, 7, 1.5, 0.5)
 
 class Machine(FakeClockNode):
     def __init__(self, curve, online=2500, batch=4000, release=(6, 12), **settings):
-        pods = [pod("web"), batch_pod("job", 100)]
+        pods, settings = [pod("web"), batch_pod("job", 100)], {"maxWaitPercent": 5} | settings
         super().__init__(node(), pods, config(cpuQosConfig=settings), Options(policy=Policy.FILL))
         self.curves, self.online, self.batch = {"web": curve}, online, batch
         self.kernel, self.waits, self.history = Kernel(release=release), Waits(-5, {}), []
