@@ -23,8 +23,8 @@ ENV PATH=/opt/pumice/bin:/usr/local/bin:/usr/bin:/bin
 # The root is read-only when it runs, so compile now. Importing compiles just what is used, the
 # standard library included, which the official image ships without bytecode.
 RUN env -u PYTHONDONTWRITEBYTECODE \
-      python -c "import agent.cli, agent.daemon.process, agent.tools.cleanup, agent.tools.uninstall, \
-        agent.tools.doctor.gather, agent.tools.doctor.render, agent.tools.status.output, \
+      python -c "import ctl.cli, agent.daemon.process, ctl.cleanup, ctl.uninstall, \
+        ctl.doctor.gather, ctl.doctor.render, ctl.status.output, \
         admission.cli, extender.cli"
 USER 65534
 ENTRYPOINT ["pumice"]

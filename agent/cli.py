@@ -1,22 +1,24 @@
-"""The `pumice` command."""
+"""`pumice agent`."""
+
+import gc
+from typing import Any
 
 import click
 
-from agent.tools.commands.agent import agent
-from agent.tools.commands.cleanup import cleanup
-from agent.tools.commands.config import config
-from agent.tools.commands.convert import convert
-from agent.tools.commands.doctor import doctor
-from agent.tools.commands.fleet import fleet
-from agent.tools.commands.simulate import simulate
-from agent.tools.commands.status import status
-from agent.tools.commands.uninstall import uninstall
-from agent.tools.commands.why import why
+from agent.daemon.flags import AGENT_FLAG_STYLE, agent_flags, settings_from
+from kube import logs
+from kube.flags import switch
 
 
-@click.group(
-    commands=[agent, cleanup, config, convert, doctor, fleet, simulate, status, uninstall, why]
-)
-@click.version_option(package_name="pumice", prog_name="pumice")
-def main() -> None:
-    """Sell a Kubernetes node's idle CPU and memory to batch pods, and keep its services fast."""
+@click.command(context_settings=AGENT_FLAG_STYLE)
+@agent_flags(daemon=True)
+@switch("--dry-run", help="Log every decision and change nothing.")
+def agent(**flags: Any) -> None:
+    """Run the node daemon."""
+    gc.disable()  # Imports make no garbage, and looking for it would delay the first limits.
+    from agent.daemon.process import Daemon  # Other commands need not load the API client.
+
+    gc.freeze()  # Nor need later collections walk what they made.
+    gc.enable()
+    logs.configure(flags["verbosity"], as_json=flags["logging_format"] == "json")
+    Daemon(settings_from(flags)).run()

@@ -59,7 +59,7 @@ def _timed(*command: str) -> tuple[float, float, str]:
 
 
 def _survey(*flags: str) -> Json:
-    took_s, cpu_s, output = _timed(sys.executable, "-m", "agent", "fleet", "--json", *flags)
+    took_s, cpu_s, output = _timed(sys.executable, "-m", "ctl", "fleet", "--json", *flags)
     answered = sum(node["reachable"] for node in json.loads(output)["nodes"])
     return {"s": took_s, "cpu_s": cpu_s, "answered": answered}
 

@@ -68,7 +68,7 @@ def _fleet_seconds(traces: list[Path], hours_each: float) -> dict[str, float]:
 
 
 def _pumice(*arguments: str) -> str:
-    command = [sys.executable, "-m", "agent", *arguments]
+    command = [sys.executable, "-m", "ctl", *arguments]
     done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     if done.returncode:
         raise LabError(done.stderr.strip())

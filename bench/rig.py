@@ -86,7 +86,7 @@ def is_undisturbed(node: Node, pod: Json) -> bool:
 
 def clean_up(state_dir: Path | str) -> None:
     """After an agent has stopped. It exits with 1 while a pod holds batch resources: no harm."""
-    command = (sys.executable, "-m", "agent", "cleanup", f"--state-dir={state_dir}")
+    command = (sys.executable, "-m", "ctl", "cleanup", f"--state-dir={state_dir}")
     report = run("sh", "-c", '"$@" --json; true', "sh", *command)
     if '"problems":[]' not in "".join(report.split()):
         raise LabError(f"the node was not cleaned: {report}")

@@ -41,5 +41,5 @@ def configure(verbosity: int, as_json: bool) -> None:
     logging.captureWarnings(True)
     # Libraries stay at WARNING: their debug output can hold credentials.
     level = logging.DEBUG if verbosity >= _DEBUG_FROM_VERBOSITY else logging.INFO
-    for package in ("admission", "agent", "cgroups", "extender", "kube", "netqos"):
+    for package in ("admission", "agent", "cgroups", "ctl", "extender", "kube", "netqos"):
         logging.getLogger(package).setLevel(level)

@@ -108,7 +108,7 @@ class ProcessAgent(Agent):
         own = {"KUBE_NODE_NAME": self.node.name, "KUBELET_ROOT_DIR": str(KUBELET_ROOT)}
         with self._log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "agent", "agent", *paths, *UNPACED, *flags],
+                [sys.executable, "-m", "ctl", "agent", *paths, *UNPACED, *flags],
                 cwd=self._source,
                 env={**os.environ, **own, **(env or {})},
                 stdin=subprocess.DEVNULL,

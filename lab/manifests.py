@@ -21,7 +21,7 @@ _HEADER = "# Written by `make manifests` from manifests/chart. Change the chart,
 _COPY_HEADER = f"# Copied by `make manifests` from manifests/{CRD.name}. Change that file.\n"
 # What `pumice doctor --node` needs before Pumice is installed.
 _FOR_DOCTOR, _OF_THE_AGENT = (
-    CHECKOUT / "agent/tools/doctor/agent.yaml",
+    CHECKOUT / "ctl/doctor/agent.yaml",
     ("rbac.yaml", "daemonset.yaml"),
 )
 _BASE = ("rbac.yaml", "viewer.yaml", "node-policy.yaml", "priority-quota.yaml", "daemonset.yaml")

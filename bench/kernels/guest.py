@@ -55,7 +55,7 @@ def _agent(node: Node, set_up: SetUp) -> Iterator[Pod]:
     """Its log goes to the console afterwards, since writing there would disturb the trials."""
     Path("/kubeconfig").write_text(node.api.kubeconfig)
     command = [
-        *(sys.executable, "-m", "agent", "agent", "--oversubscription-policy=fill"),
+        *(sys.executable, "-m", "ctl", "agent", "--oversubscription-policy=fill"),
         *(["--tune-host-scheduler"] if set_up is SetUp.TUNED else []),
         *("--kubeconfig=/kubeconfig", f"--kube-node-name={guest_node.NAME}"),
         "--kube-pod-name=pumice",

@@ -9,7 +9,17 @@ from lab.layout import CHECKOUT
 from lab.vm import channel
 from lab.vm.layout import GUEST_CHECKOUT
 
-_COPIED = ("agent", "cgroups", "kube", "lab", "manifests", "netqos", "tests", "pyproject.toml")
+_COPIED = (
+    "agent",
+    "cgroups",
+    "ctl",
+    "kube",
+    "lab",
+    "manifests",
+    "netqos",
+    "tests",
+    "pyproject.toml",
+)
 _REPLACE = 'rm -rf "$1" && mkdir -p "$1" && tar -x -C "$1" --warning=no-timestamp'
 
 

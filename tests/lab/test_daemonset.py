@@ -68,7 +68,7 @@ def test_the_pod_is_confined_and_its_port_shows_no_secret(cluster, node, daemons
         cluster.exec(pod, "touch /opt/pumice/x")
     assert cluster.exec(pod, "ls /var/lib/kubelet") == "cpu_manager_state\n"
     assert "policyName" in cluster.exec(pod, "cat /var/lib/kubelet/cpu_manager_state")
-    imports = cluster.exec(pod, "python -v -c 'import agent.cli, agent.daemon' 2>&1")
+    imports = cluster.exec(pod, "python -v -c 'import ctl.cli, agent.daemon' 2>&1")
     assert ".pyc matches" in imports and "could not create" not in imports
 
     becomes(cluster, lambda: daemonset.metric("pumice_network_pods", state="shaped"), 1, 60)

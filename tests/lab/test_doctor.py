@@ -16,7 +16,7 @@ from tests.lab.steps import configure, traces
 def doctor(node, state_dir, *flags):
     paths = (f"--kubeconfig={node.cluster.kubeconfig}", f"--state-dir={state_dir}")
     done = subprocess.run(
-        [sys.executable, "-m", "agent", "doctor", "--json", *paths, *flags],
+        [sys.executable, "-m", "ctl", "doctor", "--json", *paths, *flags],
         cwd=CHECKOUT,
         env={**os.environ, "KUBE_NODE_NAME": node.name},
         capture_output=True,

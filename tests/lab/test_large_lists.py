@@ -18,7 +18,7 @@ def run_measured(*arguments):
     # A child's peak starts at its parent's, so a small process stands between it and pytest.
     script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]);"
     script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    command = [sys.executable, "-c", script, sys.executable, "-m", "agent", *arguments, "--json"]
+    command = [sys.executable, "-c", script, sys.executable, "-m", "ctl", *arguments, "--json"]
     output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     report, _, peak_kib = output.strip().rpartition("\n")
     return json.loads(report), int(peak_kib) / 1024

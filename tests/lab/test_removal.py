@@ -17,7 +17,7 @@ from tests.lab.steps import (
 
 
 def cleanup(agent, *flags):
-    command = [sys.executable, "-m", "agent", "cleanup", f"--state-dir={agent.state_dir}", *flags]
+    command = [sys.executable, "-m", "ctl", "cleanup", f"--state-dir={agent.state_dir}", *flags]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 

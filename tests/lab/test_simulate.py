@@ -7,7 +7,7 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from agent.cli import main
+from ctl.cli import main
 from lab import prometheus, workloads
 from lab.commands import run
 

@@ -14,7 +14,7 @@ from tests.lab.steps import BURST, MIB, batch_pod, becomes, configure, oversubsc
 
 def test_it_shows_real_limits_and_the_taint_only_to_this_node(cluster, node, agent):
     def report():
-        command = (sys.executable, "-m", "agent", "status", f"--state-dir={agent.state_dir}")
+        command = (sys.executable, "-m", "ctl", "status", f"--state-dir={agent.state_dir}")
         return json.loads(run(*command, "--json"))
 
     def pods(*keys):

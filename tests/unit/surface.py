@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 import click
 
 import agent
-from agent.cli import main as pumice
+from ctl.cli import main as pumice
 from extender import cli as extender
 
 

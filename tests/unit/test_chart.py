@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from admission.cli import main as admission
+from agent.cli import agent
 from agent.config.document import parse
+from agent.daemon.flags import settings_from
 from agent.policy.options import Feature
-from agent.tools.commands.agent import agent
-from agent.tools.commands.flags import settings_from
 from extender import plugin_config
 from extender.active_label import ACTIVE_LABEL
 from extender.cli import main as extender
@@ -34,7 +34,7 @@ def agents_pod(*flags):
 def test_the_generated_manifests_are_up_to_date():
     expected = generated()
     on_disk = {*MANIFESTS.glob("*.yaml"), *MANIFESTS.glob("base/*"), CHART / "files" / CRD.name}
-    on_disk = on_disk - {CRD} | {CHECKOUT / "agent/tools/doctor/agent.yaml"}
+    on_disk = on_disk - {CRD} | {CHECKOUT / "ctl/doctor/agent.yaml"}
     assert {path: path.read_text() for path in on_disk} == expected, "run `make manifests`"
 
 

@@ -4,11 +4,11 @@ import pytest
 from click import BadParameter
 from click.testing import CliRunner
 
-from agent.cli import main
+from agent.cli import agent
+from agent.daemon.flags import settings_from
 from agent.observe.host import Host
 from agent.policy.options import Feature, supported_features
-from agent.tools.commands.agent import agent
-from agent.tools.commands.flags import settings_from
+from ctl.cli import main
 from kube import logs
 
 

@@ -10,7 +10,7 @@ import yaml
 from click.testing import CliRunner
 
 from agent.config.sections import Config
-from agent.tools.commands.config import config
+from ctl.commands.config import config
 
 ROOT = Path(__file__).parents[2]
 
@@ -132,12 +132,12 @@ def test_a_malformed_label_is_a_usage_error(label):
 
 
 def test_the_command_does_not_load_the_kubernetes_client():
-    code = "import sys, agent.tools.commands.config; print('kubernetes' in sys.modules)"
+    code = "import sys, ctl.commands.config; print('kubernetes' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "False\n"
 
 
 def test_the_decoder_is_not_loaded_until_a_file_is_read():
-    code = "import sys, agent.cli; print('charset_normalizer' in sys.modules)"
+    code = "import sys, ctl.cli; print('charset_normalizer' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "False\n"
 
 

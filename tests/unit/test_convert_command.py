@@ -7,7 +7,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from agent.cli import main
+from ctl.cli import main
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY
 
 JOB = """\

@@ -17,10 +17,12 @@ from rich.console import Console
 from agent.model.node import NodeView
 from agent.policy.options import Feature, Options
 from agent.store.last_config import LastConfig
-from agent.tools import running_agent
-from agent.tools.doctor.check_cluster import NEEDED
-from agent.tools.doctor.diagnosis import diagnose
-from agent.tools.doctor.facts import (
+from cgroups.knobs import DISK_CAPS, Knob
+from cgroups.layout import Layout
+from ctl import running_agent
+from ctl.doctor.check_cluster import NEEDED
+from ctl.doctor.diagnosis import diagnose
+from ctl.doctor.facts import (
     Capability,
     CgroupFacts,
     ClusterFacts,
@@ -32,11 +34,9 @@ from agent.tools.doctor.facts import (
     Veth,
     WebhookFacts,
 )
-from agent.tools.doctor.gather import read_selinux_type, read_state
-from agent.tools.doctor.read_modules import read_modules
-from agent.tools.doctor.render import render
-from cgroups.knobs import DISK_CAPS, Knob
-from cgroups.layout import Layout
+from ctl.doctor.gather import read_selinux_type, read_state
+from ctl.doctor.read_modules import read_modules
+from ctl.doctor.render import render
 from kube.objects import Node
 from lab.manifests import MANIFESTS
 from tests.unit.builders import GIB, OPTED_IN, pod
@@ -324,7 +324,7 @@ def test_it_asks_for_exactly_the_rights_that_the_manifests_grant():
     ("command", "arguments"),
     [
         ("/opt/pumice/bin/python3 /opt/pumice/bin/pumice agent --v=4", ["--v=4"]),
-        ("python -m agent agent", []),
+        ("python -m ctl agent", []),
         ("python -E /bin/pumice agent --v=4", ["--v=4"]),
         ("pumice doctor agent", None),
         ("sh -c pumice agent", None),

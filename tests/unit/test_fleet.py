@@ -14,13 +14,13 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 from rich.console import Console
 
-from agent.cli import main
 from agent.model.summary import Requests, Share, Summary, Taint
 from agent.serve.gate import Gate
-from agent.tools.fleet import view
-from agent.tools.fleet.survey import survey
-from agent.tools.remote.agents import NOT_ASKED, Agents
-from agent.tools.why import conversion
+from ctl.cli import main
+from ctl.fleet import view
+from ctl.fleet.survey import survey
+from ctl.remote.agents import NOT_ASKED, Agents
+from ctl.why import conversion
 from kube.client import ApiError
 from kube.names import DEFAULT_BATCH_NAMES
 from tests.unit.builders import GIB, OPTED_IN, TAINT, container
@@ -196,8 +196,6 @@ def test_strangers_cannot_flood_the_api_server_through_the_gate():
 
 
 def test_a_workstation_needs_nothing_that_only_linux_has():
-    modules = (
-        "agent.cli, agent.tools.why.ask, agent.tools.doctor.one_off, agent.tools.status.output"
-    )
+    modules = "ctl.cli, ctl.why.ask, ctl.doctor.one_off, ctl.status.output"
     code = f"import sys; sys.modules.update(inotify_simple=None, pyroute2=None); import {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

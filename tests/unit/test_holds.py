@@ -8,8 +8,8 @@ from agent.model.decision import Action
 from agent.model.snapshot import Memory, Snapshot
 from agent.policy import holds
 from agent.store.journal import Journal
-from agent.tools.why import present
 from cgroups.model import MemoryUse
+from ctl.why import present
 from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, pod
 from tests.unit.test_status import report_of
 

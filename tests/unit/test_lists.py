@@ -10,7 +10,7 @@ from kubernetes.client import Configuration
 
 from agent.observe.cluster import Cluster
 from agent.policy.options import Options
-from agent.tools.uninstall import uninstall
+from ctl.uninstall import uninstall
 from kube.client import Api
 from kube.events import EventRecorder
 from kube.objects import Pod, Reference

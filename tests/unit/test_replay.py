@@ -7,9 +7,9 @@ import pytest
 
 from agent.config.sections import Policy
 from agent.policy.options import Options
-from agent.tools.simulate.model import Scenario, Trace
-from agent.tools.simulate.oracle import oracle
-from agent.tools.simulate.replay import replay
+from ctl.simulate.model import Scenario, Trace
+from ctl.simulate.oracle import oracle
+from ctl.simulate.replay import replay
 from tests.unit.builders import config
 
 PEAK = Options(policy=Policy.PEAK)

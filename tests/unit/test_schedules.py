@@ -6,10 +6,10 @@ from datetime import datetime
 import pytest
 from click.testing import CliRunner
 
-from agent.cli import main
 from agent.config.document import ConfigError, parse
 from agent.observe.configuration import Configuration
 from agent.store.last_config import LastConfig
+from ctl.cli import main
 from kube.objects import ConfigMap
 
 NIGHTS = 'days: Mon-Fri, start: 22:00, end: "6:00", timeZone: Europe/Berlin'

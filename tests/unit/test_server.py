@@ -5,12 +5,12 @@ import time
 import pytest
 import urllib3
 
+from agent.cli import agent
+from agent.daemon.flags import settings_from
 from agent.daemon.process import Daemon
 from agent.serve.metrics import Metrics
 from agent.serve.routes import Routes
 from agent.serve.server import Server, is_on_this_node
-from agent.tools.commands.agent import agent
-from agent.tools.commands.flags import settings_from
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from click.testing import CliRunner
 
-from agent.cli import main
+from ctl.cli import main
 
 # Six hours from midnight UTC, with a spike in the fifth.
 TRACE = "time,cpu\n" + "".join(
@@ -104,7 +104,7 @@ def test_charts(tmp_path, name, mark):
 
 
 def test_a_chart_without_matplotlib_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "agent.tools.simulate.chart", raising=False)
+    monkeypatch.delitem(sys.modules, "ctl.simulate.chart", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.dates", None)
     result = simulate("-", "--chart", tmp_path / "a.png")
     assert (result.exit_code, result.stdout) == (1, "")

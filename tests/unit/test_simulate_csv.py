@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.tools.simulate.columns import Choices
-from agent.tools.simulate.csv_trace import Hints, read_hosts
-from agent.tools.simulate.model import Trace
-from agent.tools.simulate.readings import TraceError, Units
+from ctl.simulate.columns import Choices
+from ctl.simulate.csv_trace import Hints, read_hosts
+from ctl.simulate.model import Trace
+from ctl.simulate.readings import TraceError, Units
 
 START = datetime(2024, 1, 31, 14, 30, tzinfo=UTC).timestamp()
 TIMES = [START, START + 300]

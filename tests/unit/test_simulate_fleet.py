@@ -6,9 +6,9 @@ from statistics import mean
 
 import pytest
 
-from agent.tools.simulate import lengths
-from agent.tools.simulate.csv_trace import Hints, read_hosts
-from agent.tools.simulate.readings import TraceError
+from ctl.simulate import lengths
+from ctl.simulate.csv_trace import Hints, read_hosts
+from ctl.simulate.readings import TraceError
 from tests.unit.test_simulate_command import simulate
 from tests.unit.test_simulate_csv import A, B, read
 

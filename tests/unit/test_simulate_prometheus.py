@@ -47,5 +47,5 @@ def test_the_environments_proxy_is_used(monkeypatch):
 
 
 def test_the_daemon_does_not_load_the_client():
-    code = "import sys, agent.cli, agent.daemon.process; sys.exit('kube.sources' in sys.modules)"
+    code = "import sys, ctl.cli, agent.daemon.process; sys.exit('kube.sources' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

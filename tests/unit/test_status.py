@@ -9,7 +9,6 @@ import pytest
 from click.testing import CliRunner
 from rich.console import Console
 
-from agent.cli import main
 from agent.config.sections import Policy
 from agent.model.decision import Action, Decision
 from agent.model.plan import Notice
@@ -22,7 +21,8 @@ from agent.serve.status import report
 from agent.serve.status.decisions import Decisions
 from agent.serve.status.readings import Reading
 from agent.store import address
-from agent.tools.status import view
+from ctl.cli import main
+from ctl.status import view
 from kube.objects import Reference
 from netqos.model import Status
 from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, node, pod
@@ -212,7 +212,7 @@ def test_watch_prints_a_line_for_each_report_and_outlasts_a_restart(served, tmp_
         if next(pauses, None) is None:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("agent.tools.screen.time.sleep", sleep)
+    monkeypatch.setattr("ctl.screen.time.sleep", sleep)
     result = status(tmp_path, "--watch", "--json")
     assert result.exit_code == 0
     assert [json.loads(line)["node"] for line in result.stdout.splitlines()] == ["n", "n"]
@@ -220,5 +220,5 @@ def test_watch_prints_a_line_for_each_report_and_outlasts_a_restart(served, tmp_
 
 
 def test_the_daemon_does_not_load_rich():
-    code = "import sys, agent.cli, agent.daemon.process; sys.exit('rich' in sys.modules)"
+    code = "import sys, ctl.cli, agent.daemon.process; sys.exit('rich' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,3 +1,0 @@
-from agent.cli import main
-
-main(prog_name="pumice")

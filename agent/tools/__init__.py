@@ -1,1 +1,0 @@
-"""What operators run: the command line, and the commands behind it."""

@@ -1,0 +1,3 @@
+from ctl.cli import main
+
+main(prog_name="pumice")

@@ -1,0 +1,163 @@
+"""The work of `pumice simulate`, apart from its flags so that other commands need not load it."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from agent.config.document import ConfigError, Document, parse
+from agent.config.manifest import MAX_FILE_BYTES, find_source
+from agent.config.sections import Config, Policy
+from agent.policy.options import Options
+from ctl.simulate import figures, prometheus, report
+from ctl.simulate.columns import Choices
+from ctl.simulate.compare import Comparison, compare
+from ctl.simulate.csv_trace import Hints
+from ctl.simulate.files import read_nodes
+from ctl.simulate.model import Node, Scenario
+from ctl.simulate.readings import TraceError, Units, Warn
+from kube.sources.errors import SourceError
+from kube.text import printable
+
+Flags = dict[str, Any]
+
+_MOST_WARNINGS = 30
+
+
+@dataclass
+class _Schedule:
+    """The configuration at each time, in a form that can be sent to another process."""
+
+    document: Document
+    labels: dict[str, str]
+
+    def __post_init__(self) -> None:
+        self._by_minute: dict[int, Config] = {}  # Schedules are no finer.
+        self._distinct: dict[Config, Config] = {}
+
+    def __call__(self, time_s: float) -> Config:
+        if (minute := int(time_s // 60)) not in self._by_minute:
+            config = self.document.for_node(self.labels, minute * 60)
+            self._by_minute[minute] = self._distinct.setdefault(config, config)
+        return self._by_minute[minute]
+
+
+def run(flags: Flags, is_server: bool) -> None:
+    draw = _painter() if flags["chart"] else None
+    configured = (
+        {"config_at": _configuration(flags["config"], flags["labels"])} if flags["config"] else {}
+    )
+    scenario = Scenario(
+        flags["cores"],
+        flags["job_percent"],
+        flags["job_s"],
+        flags["job_memory_percent"],
+        **configured,
+    )
+    options = Options(ratio_percent=flags["ratio"], policy=Policy(flags["policy"]))
+    warnings: list[str] = []
+    nodes = (_query if is_server else _read)(flags, warnings.append)
+    distinct = list(dict.fromkeys(warnings))
+    for warning in distinct[:_MOST_WARNINGS]:
+        click.echo(f"Warning: {warning}", err=True)
+    if hidden := len(distinct[_MOST_WARNINGS:]):
+        click.echo(f"Warning: and {hidden:,} more warnings", err=True)
+    with_others = len(nodes) == 1 or flags["compare"] or flags["bounds"]
+    with _progress("Replaying") as advance:
+        comparison = compare(nodes, scenario, options, with_others, flags["bounds"], advance)
+    if draw:  # First, since a reader such as `head` ends the command early.
+        with _blaming(str(flags["chart"])):
+            draw(nodes, comparison, flags["chart"])
+    if flags["as_json"]:
+        click.echo(json.dumps(figures.as_json(nodes, scenario, comparison), indent=2))
+    else:
+        console = Console(markup=False, highlight=False, emoji=False)
+        report.show(nodes, scenario, comparison, console)
+
+
+def _painter() -> Callable[[Sequence[Node], Comparison, Path], None]:
+    try:
+        from ctl.simulate.chart import draw
+    except ImportError:
+        raise click.ClickException(
+            "--chart needs matplotlib: install Pumice with the extra, as pumice[chart]"
+        ) from None
+    return draw
+
+
+def _configuration(file: BinaryIO, labels: dict[str, str]) -> Callable[[float], Config]:
+    where = f"{click.format_filename(getattr(file, 'name', '<stdin>'))}: "
+    try:
+        source = find_source(file.read(MAX_FILE_BYTES + 1))
+        where += source.within
+        document = parse(source.text, source.first_line)
+        document.for_node(labels)
+    except ConfigError as error:
+        raise click.ClickException(f"{where}{error}") from None
+    for warning in (*source.warnings, *document.warnings):
+        click.echo(f"Warning: {where}{warning}", err=True)
+    return _Schedule(document, labels)
+
+
+def _units(flags: Flags) -> Units:
+    return Units(flags["cpu_unit"], flags["memory_unit"], flags["cores"])
+
+
+def _read(flags: Flags, warn: Warn) -> list[Node]:
+    sources = flags["sources"] or [str(files("ctl.simulate") / "sample.csv")]
+    columns = Choices(flags["time_column"], flags["cpu_column"], flags["memory_column"])
+    hints = Hints(columns, _units(flags), flags["series"], flags["date_order"], flags["time_zone"])
+    try:
+        with _progress("Reading") as advance:
+            return read_nodes(sources, hints, warn, advance)
+    except TraceError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _query(flags: Flags, warn: Warn) -> list[Node]:
+    step_s, name = flags["step_s"], flags["node"]
+    period = prometheus.Period(int(time.time()) // step_s * step_s, flags["span_s"], step_s)
+    with _blaming("Prometheus"):
+        server = prometheus.Server(flags["sources"][0], flags["token_file"], flags["ca_file"])
+    with _blaming(server.name), _progress("Querying") as advance:
+        source = prometheus.Source(server, period, warn, advance)
+        if not (name or flags["query"]):
+            return source.read_fleet(_units(flags), flags["knows_cores"])
+        cpu, memory = prometheus.node_queries(name, step_s) if name else (flags["query"], None)
+        queries = prometheus.Queries(cpu, flags["memory_query"] or memory)
+        return [Node(name or "query", source.read(queries, _units(flags)))]
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    shown = printable(name)
+    try:
+        yield
+    except (TraceError, SourceError) as error:
+        raise click.ClickException(f"{shown}: {error}") from None
+    except OSError as error:
+        raise click.ClickException(f"{shown}: {error.strerror}") from None
+
+
+@contextmanager
+def _progress(what: str) -> Iterator[Callable[[float], None]]:
+    console = Console(stderr=True)
+    columns = TextColumn(what), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    # It has no thread of its own, since workers are forked meanwhile.
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda done: bar.update(task, completed=done, refresh=True)

@@ -1,0 +1,157 @@
+"""Lays the fleet out for a terminal. No node's name is ever cut, since people copy them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agent.model.summary import Requests, Share
+from ctl.fleet.concerns import mode_of
+from ctl.fleet.model import Fleet, NodeState, Sum
+from ctl.lines import Lines, count
+from kube.text import printable
+
+NODES_SHOWN = 20
+_NAMESPACES_SHOWN = 8
+_GIB = 2**30
+_LABEL_WIDTH = 9
+_NODE_HEADER = ("NODE", "MODE", "POLICY", "CPU", "TAKEN/OFFER", "MEM", "TAKEN/OFFER")
+_NAMESPACE_HEADER = ("NAMESPACE", "PODS", "CORES", "MEMORY", "PENDING", "CORES", "MEMORY")
+_GRAVE = ("unreachable", "stale", "config", "memory-short")
+
+
+class _Row(NamedTuple):
+    cells: Sequence[str]
+    notes: Sequence[tuple[str, str]] = ()  # Each with its style.
+
+
+def render(fleet: Fleet, width: int, most: int | None = NODES_SHOWN) -> Lines:
+    """`most` is how many nodes to list, with fewer namespaces. None lists all."""
+    lines = Lines(width)
+    _totals(lines, fleet)
+    if shown := fleet.nodes[:most]:
+        _table(lines, _NODE_HEADER, [_node_row(node) for node in shown], text_columns=3)
+    if hidden := fleet.nodes[len(shown) :]:
+        troubled = sum(bool(node.concerns) for node in hidden)
+        more = f"and {count(len(hidden), 'more node')}"
+        lines.add(f"{more}, {troubled or 'none'} of them in need of attention (--all)", "dim")
+    _namespaces(lines, fleet, most and min(most, _NAMESPACES_SHOWN))
+    if most is None and fleet.pending:
+        lines.add()
+        lines.add("Pending batch pods, the oldest first", "bold")
+        for pod in fleet.pending:
+            lines.add_row(f"{pod.namespace}/{pod.name}")
+    return lines
+
+
+def cores(millicores: int) -> str:
+    return _short(millicores / 1000)
+
+
+def gibibytes(amount: int) -> str:
+    return f"{_short(amount / _GIB)}Gi"
+
+
+def _short(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 or not value else f"{value:.{1 + (value < 0.1)}f}"
+
+
+def _totals(lines: Lines, fleet: Fleet) -> None:
+    totals = fleet.totals
+
+    def say(label: str, words: str, style: str = "") -> None:
+        lines.add(words, style, label, _LABEL_WIDTH)
+
+    if not totals.nodes:
+        lines.add(f"No node is labelled for Pumice, of {totals.not_labelled} that were listed.")
+    else:
+        verb = "needs" if totals.need_attention <= 1 else "need"
+        head = f"{count(totals.nodes, 'node')}, {totals.need_attention or 'none'} {verb} attention"
+        lines.add(f"{head}  {fleet.time[11:19]} UTC", "bold")
+        modes = ", ".join(f"{number} {mode}" for mode, number in totals.modes.items())
+        others = f"; {totals.not_labelled} more not labelled" if totals.not_labelled else ""
+        say("Agents", modes + others)
+        cpu, memory = totals.cpu, totals.memory
+        say("CPU", f"{_use(cpu)}; {cores(cpu.taken)} of {cores(cpu.offered)} offered cores taken")
+        taken = f"{gibibytes(memory.taken)} of {gibibytes(memory.offered)} offered taken"
+        say("Memory", f"{_use(memory)}; {taken}")
+        say(
+            "Harm",
+            f"{count(totals.services_waiting, 'service')} waiting, "
+            f"{count(totals.tainted, 'node')} tainted, "
+            f"{count(totals.recent_evictions, 'eviction')} in the last hour",
+        )
+    if fleet.pending is None:
+        say("Pending", f"unknown: {fleet.pending_error}", "yellow")
+    elif fleet.pending:
+        oldest = f"{fleet.pending[0].namespace}/{fleet.pending[0].name}"
+        say("Pending", f"{count(len(fleet.pending), 'batch pod')}; the oldest is {oldest}")
+    else:
+        say("Pending", "no batch pod")
+
+
+def _use(total: Sum) -> str:
+    if not total.allocatable:
+        return "not measured"
+    used, online = (each * 100 // total.allocatable for each in (total.used, total.online))
+    return f"{used}% in use, {online}% by services"
+
+
+def _node_row(node: NodeState) -> _Row:
+    notes = [(each.message, "red" if each.kind in _GRAVE else "yellow") for each in node.concerns]
+    if (agent := node.agent) is None:
+        return _Row((node.name, mode_of(node), *"-----"), notes)
+    cpu, memory = agent.cpu, agent.memory
+    sold_cpu = f"{cores(cpu.taken)}/{cores(cpu.offered)}"
+    sold_memory = f"{_short(memory.taken / _GIB)}/{gibibytes(memory.offered)}"
+    figures = _percent(cpu), sold_cpu, _percent(memory), sold_memory
+    return _Row((node.name, printable(agent.mode), printable(agent.policy), *figures), notes)
+
+
+def _percent(share: Share) -> str:
+    is_known = share.used is not None and share.allocatable
+    return f"{(share.used or 0) * 100 // share.allocatable}%" if is_known else "-"
+
+
+def _namespaces(lines: Lines, fleet: Fleet, most: int | None) -> None:
+    running, pending = fleet.totals.namespaces, defaultdict[str, Requests](Requests)
+    for pod in fleet.pending or ():
+        pending[pod.namespace].add(Requests(1, pod.cpu, pod.memory))
+    pairs = {name: (running.get(name, Requests()), pending[name]) for name in {*running, *pending}}
+    ranked = sorted(pairs, key=lambda name: (-sum(each.cpu for each in pairs[name]), name))
+    rows = [
+        _Row([name, *(cell for each in pairs[name] for cell in _requests(each))])
+        for name in ranked[:most]
+    ]
+    if rows:
+        _table(lines, _NAMESPACE_HEADER, rows, text_columns=1)
+    if hidden := len(ranked) - len(rows):
+        lines.add(f"and {count(hidden, 'more namespace')} (--all)", "dim")
+
+
+def _requests(requests: Requests) -> tuple[str, str, str]:
+    return str(requests.pods), cores(requests.cpu), gibibytes(requests.memory)
+
+
+def _table(lines: Lines, header: Sequence[str], rows: Sequence[_Row], text_columns: int) -> None:
+    """A name that is too long for the first column gets a line of its own."""
+    columns = zip(header, *(row.cells for row in rows), strict=True)
+    longest, *widths = (max(map(len, column)) for column in columns)
+    name_width = max(len(header[0]), min(longest, lines.width - sum(w + 2 for w in widths)))
+
+    def add(cells: Sequence[str], style: str = "") -> None:
+        name, *rest = cells
+        if len(name) > name_width:
+            lines.add_row(name, style)
+            name = ""
+        padded = (
+            cell.ljust(width) if place < text_columns else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(rest, widths, strict=True), 1)
+        )
+        lines.add_row("  ".join((name.ljust(name_width), *padded)), style)
+
+    lines.add()
+    add(header, "bold")
+    for row in rows:
+        add(row.cells)
+        for note, style in row.notes:
+            lines.add(note, style, indent=2)

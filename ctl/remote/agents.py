@@ -1,0 +1,190 @@
+"""Asks agents through the API server's proxy, so that a workstation needs no way to the nodes."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from urllib3.exceptions import ReadTimeoutError
+
+from agent.model import names
+from agent.store.statefile import Versioned
+from ctl.remote.cluster import CONNECTIONS, RemoteError, listed
+from kube.client import Api, ApiError
+from kube.objects import Condition, Metadata, Node
+from kube.text import excerpt
+
+Report = TypeVar("Report", bound=Struct)
+
+DEFAULT_PORT = 3300
+_TIMEOUT_S = 3
+_LEAST_ASKING_S = _TIMEOUT_S + 0.5
+# What is left of 10 s after starting the command and printing the answer.
+DEADLINE_S = 8
+NOT_ASKED = "the time ran out before it had answered"
+_MAX_ANSWER_BYTES = 16 * 2**20
+_SHORTEST_TOKEN_S = 600  # The server allows no less.
+_VERSION = 1
+_NAME_FLAGS = {
+    "--extend-resource-cpu-name": names.CPU,
+    "--extend-resource-memory-name": names.MEMORY,
+}
+
+
+class _Port(Struct, frozen=True, rename="camel"):
+    name: str = ""
+    container_port: int = 0
+
+
+class _Container(Struct, frozen=True):
+    args: tuple[str, ...] = ()
+    ports: tuple[_Port, ...] = ()
+
+
+class _Spec(Struct, frozen=True, rename="camel"):
+    containers: tuple[_Container, ...]
+    node_name: str = ""
+
+
+class _Status(Struct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _AgentPod(Struct, frozen=True):
+    metadata: Metadata
+    spec: _Spec
+    status: _Status = _Status()
+
+    @property
+    def is_ready(self) -> bool:
+        return any((c.type, c.status) == ("Ready", "True") for c in self.status.conditions)
+
+    @property
+    def port(self) -> int:
+        ports = (port for each in self.spec.containers for port in each.ports)
+        return next((port.container_port for port in ports if port.name == "http"), DEFAULT_PORT)
+
+
+class _Token(Struct):
+    token: str
+
+
+class _TokenRequest(Struct):
+    status: _Token
+
+
+class Agents:
+    """Where the agents are just now. One that is not a pod is sought at its node's address."""
+
+    def __init__(self, api: Api, namespace: str, only_node: str = "") -> None:
+        self._api, self.namespace = api, namespace
+        self._base = f"/api/v1/namespaces/{namespace}"
+        where = only_node and f"spec.nodeName={only_node}"
+        query = {"labelSelector": names.AGENT_SELECTOR, "fieldSelector": where}
+        pods = listed(api, f"{self._base}/pods", _AgentPod, query)
+        self._pods = {pod.spec.node_name: pod for pod in sorted(pods, key=lambda p: p.is_ready)}
+
+    @property
+    def batch_names(self) -> Mapping[str, str]:
+        found = dict(names.DEFAULT_BATCH_NAMES)
+        pod = next(iter(self._pods.values()), None)
+        for argument in pod.spec.containers[0].args if pod else ():
+            flag, _, value = argument.partition("=")
+            if flag in _NAME_FLAGS and value:
+                found[_NAME_FLAGS[flag]] = value
+        return found
+
+    def belongs_on(self, node: Node) -> bool:
+        """Whether the node has an agent, or ought to."""
+        labels = node.metadata.labels
+        is_labelled = names.colocation_on(labels) or names.MANAGED_LABEL in labels
+        return is_labelled or node.metadata.name in self._pods
+
+    @cached_property
+    def credentials(self) -> Mapping[str, str]:
+        """The header for routes that name pods."""
+        path = f"{self._base}/serviceaccounts/{names.READER_ACCOUNT}/token"
+        spec = {"audiences": [names.READER_AUDIENCE], "expirationSeconds": _SHORTEST_TOKEN_S}
+        try:
+            answer = msgspec.json.decode(self._api.create(path, {"spec": spec}), type=_TokenRequest)
+        except (ApiError, msgspec.DecodeError) as error:
+            fix = "It takes the Role pumice-viewer"
+            if isinstance(error, ApiError) and error.status == 404:
+                fix = f"Pumice is not in {self.namespace} (see --namespace), or is too old"
+            raise RemoteError(f"cannot get the agents' permission: {error}. {fix}") from error
+        return {names.TOKEN_HEADER: answer.status.token}
+
+    def ask(
+        self,
+        node: str,
+        route: str,
+        kind: type[Report],
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Report | str:
+        """The report, or why there is none."""
+        if pod := self._pods.get(node):
+            path = f"{self._base}/pods/{pod.metadata.name}:{pod.port}/proxy{route}"
+        else:
+            path = f"/api/v1/nodes/{node}:{DEFAULT_PORT}/proxy{route}"
+        try:
+            body = self._api.get_at_most(path, query or {}, _MAX_ANSWER_BYTES, headers, _TIMEOUT_S)
+            if body is None:
+                return f"its answer is over {_MAX_ANSWER_BYTES} bytes"
+            if (found := msgspec.json.decode(body, type=Versioned).version) != _VERSION:
+                return f"its answer has format {found}; upgrade this command"
+            return msgspec.json.decode(body, type=kind)
+        except ApiError as error:
+            return self._why(error, pod)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            return f"its answer cannot be read: {excerpt(str(error))}"
+
+    def ask_each(
+        self,
+        nodes: Iterable[str],
+        route: str,
+        kind: type[Report],
+        until: float,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> dict[str, Report | str]:
+        """`until` is on the monotonic clock. However late it is, the first nodes get their turn."""
+        until = max(until, time.monotonic() + _LEAST_ASKING_S)
+
+        def is_doubtful(node: str) -> bool:
+            return not (node in self._pods and self._pods[node].is_ready)
+
+        # Those that will probably take their whole timeout must not keep the others waiting.
+        waiting = deque(sorted(nodes, key=is_doubtful))
+        answers: dict[str, Report | str] = dict.fromkeys(waiting, NOT_ASKED)
+
+        def work() -> None:
+            with contextlib.suppress(IndexError):
+                while time.monotonic() < until:
+                    node = waiting.popleft()
+                    answers[node] = self.ask(node, route, kind, query, headers)
+
+        # An executor's threads would keep the command from exiting until the last answer has come.
+        count = min(CONNECTIONS, len(waiting))
+        workers = [threading.Thread(target=work, daemon=True) for _ in range(count)]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join(max(0, until - time.monotonic()))
+        return answers.copy()
+
+    def _why(self, error: ApiError, pod: _AgentPod | None) -> str:
+        if error.status == 404 and str(error).endswith(": not found"):
+            return "it is an older agent, which has no such report"
+        if pod is None and "token" not in str(error):
+            return f"the node has no agent pod in {self.namespace}"
+        if pod and not pod.is_ready:
+            return f"its pod {pod.metadata.name} is not ready"
+        if isinstance(error.__cause__, ReadTimeoutError):
+            return f"no answer within {_TIMEOUT_S} s"
+        return excerpt(str(error))

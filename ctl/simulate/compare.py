@@ -1,0 +1,86 @@
+"""Replays each node's trace under the policies that are compared, and adds the nodes up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import msgspec
+
+from agent.config.sections import Config, Policy
+from agent.policy.options import Options
+from ctl.simulate import workers
+from ctl.simulate.model import Node, Outcome, Scenario, Trace, summed
+from ctl.simulate.oracle import oracle
+from ctl.simulate.replay import replay
+from ctl.simulate.workers import Report
+
+CONFIGURED, EXTEND_100, ORACLE = "configured", "extend-100", "oracle"
+
+
+class Comparison(NamedTuple):
+    chosen: str  # What the agent would run.
+    outcomes: dict[str, Outcome]  # By policy, of all nodes together.
+    by_node: list[dict[str, Outcome]]
+
+
+@dataclass(frozen=True)
+class _WithoutPolicy:
+    """A policy in the configuration would override the one that is to be compared."""
+
+    config_at: Callable[[float], Config]
+
+    def __call__(self, time_s: float) -> Config:
+        return _unnamed(self.config_at(time_s))
+
+
+def compare(
+    nodes: Sequence[Node],
+    scenario: Scenario,
+    options: Options,
+    with_others: bool,
+    with_bounds: bool,
+    on_progress: Report = lambda _: None,
+) -> Comparison:
+    """Without `with_others`, only the chosen policy is replayed."""
+    times_s = {time_s for node in nodes for time_s in node.trace.times_s}
+    named = {scenario.config_at(time_s).oversubscription.policy for time_s in times_s}
+    in_force = {str(policy or options.policy) for policy in named}
+    chosen = min(in_force) if len(in_force) == 1 else CONFIGURED
+    free = (
+        replace(scenario, config_at=_WithoutPolicy(scenario.config_at)) if any(named) else scenario
+    )
+    runs: dict[str, tuple[Scenario, Options | None]] = {
+        str(policy): (free, replace(options, policy=policy))
+        for policy in Policy
+        if with_others or policy == chosen
+    }
+    if chosen == CONFIGURED:
+        runs[CONFIGURED] = scenario, options
+    if with_bounds:
+        runs[EXTEND_100] = free, replace(options, policy=Policy.EXTEND, ratio_percent=100)
+        runs[ORACLE] = scenario, None
+    tasks = [
+        partial(_run, node.trace, replace(its, cores=node.cores or its.cores), how, len(nodes) == 1)
+        for node in nodes
+        for its, how in runs.values()
+    ]
+    results = iter(workers.run_all(tasks, on_progress))
+    by_node = [{name: next(results) for name in runs} for _ in nodes]
+    outcomes = {name: summed([each[name] for each in by_node]) for name in runs}
+    return Comparison(chosen, outcomes, by_node)
+
+
+def _run(
+    trace: Trace, scenario: Scenario, options: Options | None, is_drawn: bool, report: Report
+) -> Outcome:
+    outcome = replay(trace, scenario, options, report) if options else oracle(trace, scenario)
+    return outcome if is_drawn else replace(outcome, timeline=[])
+
+
+@lru_cache(maxsize=256)
+def _unnamed(config: Config) -> Config:
+    unnamed = msgspec.structs.replace(
+        config.oversubscription, policy=Config().oversubscription.policy
+    )
+    return msgspec.structs.replace(config, oversubscription=unnamed)

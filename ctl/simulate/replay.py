@@ -1,0 +1,249 @@
+"""Runs the agent's policies on a trace, against an endless queue of batch jobs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import msgspec
+
+from agent.apply.allowance import Allowance
+from agent.config.sections import Config, CpuThrottling, Policy
+from agent.model.names import CPU, MEMORY, OVERSUBSCRIPTION_LABEL, TAINT_KEY
+from agent.model.node import NodeView, Stored
+from agent.model.plan import EvictionOrder, NodeGoal
+from agent.model.snapshot import Amounts, Memory, Snapshot, Usage
+from agent.policy.decide import decide
+from agent.policy.eviction.pressure import watermarks
+from agent.policy.options import Options, policy_of
+from agent.policy.situation import Situation
+from agent.policy.state import State
+from cgroups.model import MemoryUse
+from ctl.simulate.jobs import Jobs
+from ctl.simulate.model import Outcome, Scenario, Span, Trace
+from ctl.simulate.tally import Tally
+from kube.objects import Reference
+
+_BYTES_PER_CORE = 4 * 2**30
+# Once a policy has taken a change in, it is asked only every so many seconds.
+_SETTLED_STEP_S = {Policy.EXTEND: 150, Policy.PEAK: 150, Policy.FILL: 300}
+# Each sample halves what `extend` has yet to follow, in percent of the node. The others go by time.
+_SETTLED_WITHIN_PERCENT = 0.5
+_LONGEST_RISE_S = 100
+# A shorter span would never settle. It gets one tick, except under pressure.
+_SHORT_SPAN_S = 150
+_PROGRESS_EVERY_SPANS = 64
+
+
+def replay(
+    trace: Trace,
+    scenario: Scenario,
+    options: Options,
+    on_progress: Callable[[float], None] = lambda _: None,
+    *,
+    every_tick: bool = False,
+) -> Outcome:
+    """`on_progress` gets the share that is done. `every_tick` skips no tick, however calm."""
+    spans = trace.spans()
+    total_s = sum(span.duration_s for span in spans)
+    node = _Node(scenario, options, trace.memory_percent is not None, total_s, every_tick)
+    for number, span in enumerate(spans):
+        node.live_through(span)
+        if number % _PROGRESS_EVERY_SPANS == 0:
+            on_progress(node.now / total_s)
+    on_progress(1)
+    return node.tally.outcome()
+
+
+class _Node:
+    def __init__(
+        self,
+        scenario: Scenario,
+        options: Options,
+        has_memory: bool,
+        total_s: float,
+        every_tick: bool,
+    ) -> None:
+        self._scenario, self._options = scenario, options
+        self.now = 0.0
+        self._every_tick, self._short_span_ends_at = every_tick, 0.0
+        self._size = {CPU: scenario.cores * 1000, MEMORY: scenario.cores * _BYTES_PER_CORE}
+        job = {CPU: max(1, self._amount(CPU, scenario.job_percent))}
+        if has_memory:
+            job[MEMORY] = self._amount(MEMORY, scenario.memory_percent_of_job)
+        self._jobs = Jobs(job, scenario.job_s, options)
+        labels = {OVERSUBSCRIPTION_LABEL: "true"}
+        node = Reference("Node", "")
+        self._view = NodeView(node, "", labels, {}, (), self._size, self._size, Stored())
+        self._state, self._situation = State(), Situation.of(options, None, labels, {})
+        self._allowance = Allowance(options.max_evictions_per_minute, lambda: self.now)
+        self._config: Config | None = None
+        self._policy = options.policy
+        self._online: Amounts = {}
+        self._usage: Usage | None = None
+        self._settled_at = 0.0
+        self._ticked_at = -math.inf
+        self.tally = Tally(scenario, total_s)
+
+    def live_through(self, span: Span) -> None:
+        online = {CPU: self._amount(CPU, span.cpu_percent)}
+        if span.memory_percent is not None:
+            online[MEMORY] = self._amount(MEMORY, span.memory_percent)
+        if online != self._online:
+            moves = (abs(online[r] - self._online.get(r, 0)) / self._size[r] for r in online)
+            self._online = online
+            self._unsettle(100 * max(moves))
+        if span.duration_s < _SHORT_SPAN_S and not self._every_tick:
+            self._short_span_ends_at = self.now + span.duration_s
+        jobs, began_at, ends_at = self._jobs, self.now, self.now + span.duration_s
+        cpu_name, per_percent = self._options.batch_names[CPU], self._size[CPU] / 100
+        while self.now < ends_at:
+            time_s = span.time_s + self.now - began_at
+            given = self._scenario.config_at(time_s)
+            if given is not self._config and given != self._config:
+                self._situation = Situation.of(self._options, given, self._view.labels, {})
+                self._policy = policy_of(self._options, self._situation.config or given)
+                self._unsettle(100)
+            self._config, config = given, self._situation.config or given
+            if self.now >= (tick_at := self._next_tick_at(config)):
+                self._tick(config)
+                tick_at = self._next_tick_at(config)
+            pace = self._pace()
+            finish_at = self.now + jobs.work_until_next_finish_s() / pace if pace else math.inf
+            until = min(ends_at, tick_at, finish_at)
+            batch = len(jobs.pods) * jobs.size[CPU] * pace / per_percent
+            offer = self._view.allocatable.get(cpu_name, 0) / per_percent
+            self.tally.spend(time_s, until - self.now, span, len(jobs.pods), batch, offer)
+            self.tally.note_bound(until - self.now, span, jobs.fits, batch)
+            finished = jobs.work((until - self.now) * pace)
+            self.now = until
+            if finished:
+                for length_s in finished:
+                    self.tally.complete(length_s)
+                # The floor falls before the scheduler can refill the node.
+                running = len(jobs.pods) + len(finished)
+                if self._usage:
+                    self._decide(self._situation, self._usage)
+                self._follow_jobs(running)
+
+    def _unsettle(self, change_percent: float) -> None:
+        """No tick is left out until the policy has taken the change in."""
+        config, samples = self._situation.config or Config(), 1.0
+        if self._policy is Policy.EXTEND or config.cpu_throttling.enable:
+            samples = max(1, math.log2(max(1, change_percent / _SETTLED_WITHIN_PERCENT)))
+        until = self.now + (math.ceil(samples) - 1) * config.oversubscription.sample_interval_s
+        self._settled_at = max(self._settled_at, until, math.nextafter(self._ticked_at, math.inf))
+
+    def _follow_jobs(self, earlier_count: int) -> None:
+        if change := abs(len(self._jobs.pods) - earlier_count):
+            self._unsettle(change * self._scenario.job_percent)
+
+    def _next_tick_at(self, config: Config) -> float:
+        section = config.oversubscription
+        step_s = math.gcd(config.evicting.monitor_interval_s, section.sample_interval_s)
+        if self._ticked_at >= self._settled_at and not self._every_tick:
+            # It stays on the grid of the ticks that are left out.
+            return self._ticked_at + step_s * math.ceil(_SETTLED_STEP_S[self._policy] / step_s)
+        due_at = max(self._ticked_at + step_s, math.ceil(self.now / step_s) * step_s)
+        if self._short_span_ends_at > due_at and not self._is_under_pressure(config):
+            # The last tick of the span, so that the time since the one before had this use.
+            return max(due_at, (math.ceil(self._short_span_ends_at / step_s) - 1) * step_s)
+        return due_at
+
+    def _is_under_pressure(self, config: Config) -> bool:
+        count, each, hits = len(self._jobs.pods), self._jobs.size, self._hits()
+        is_closed = self._state.pressure is not None and self._state.pressure.tainted
+        return is_closed or any(
+            hits.get(r)
+            or (amount + count * each[r]) * 100 >= self._size[r] * watermarks(config.evicting, r)[1]
+            for r, amount in self._online.items()
+            if count
+        )
+
+    def _hits(self) -> Mapping[str, int]:
+        return self._state.pressure.hits if self._state.pressure else {}
+
+    def _tick(self, config: Config) -> None:
+        situation, running = self._situation, len(self._jobs.pods)
+        if config.cpu_throttling.enable:
+            section = _per_tick(config.cpu_throttling, self.now - self._ticked_at)
+            paced = msgspec.structs.replace(config, cpu_throttling=section)
+            situation = replace(situation, config=paced)
+        self._ticked_at, self._usage = self.now, self._measure()
+        self._decide(situation, self._usage)
+        self._follow_jobs(running)
+        is_closed = self._state.pressure is not None and self._state.pressure.tainted
+        if (running and any(self._hits().values())) or (is_closed and self._policy is Policy.FILL):
+            self._unsettle(0)
+
+    def _decide(self, situation: Situation, usage: Usage) -> None:
+        """Plays the API server and the scheduler. An eviction wakes the agent again at once."""
+        has_evicted, work_s = True, self._jobs if self._policy is Policy.FILL else None
+        while has_evicted:
+            snapshot = Snapshot(
+                self.now, self._view, self._jobs.pods, usage, self._memory(), work_s=work_s
+            )
+            (plan, _), self._state = decide(snapshot, situation, self._state)
+            assert plan, "the simulated agent has a configuration"
+            self._publish(plan.node)
+            has_evicted = bool(plan.evictions) and self._evict(plan.evictions)
+        if not self._view.tainted:
+            self._jobs.fill(self._view.allocatable)
+
+    def _publish(self, goal: NodeGoal) -> None:
+        view = self._view
+        amounts = self._size | {n: o.value for n, o in goal.offers.items() if o.value is not None}
+        if (amounts, goal.tainted, goal.stored) != (view.capacity, view.tainted, view.stored):
+            taints = ({"key": TAINT_KEY, "effect": "NoSchedule"},) if goal.tainted else ()
+            self._view = replace(
+                view, taints=taints, capacity=amounts, allocatable=amounts, stored=goal.stored
+            )
+
+    def _evict(self, orders: tuple[EvictionOrder, ...]) -> bool:
+        victims: set[str] = set()
+        for order in orders:
+            freed = sum(each.frees for each in order.candidates if each.reference.uid in victims)
+            for victim in (each for each in order.candidates if each.reference.uid not in victims):
+                if order.needed is not None and freed >= order.needed:
+                    break
+                if not order.is_emergency:
+                    if not self._allowance.has_room():
+                        break
+                    self._allowance.take()
+                victims.add(victim.reference.uid)
+                freed += victim.frees
+        for uid in sorted(victims):
+            self.tally.evict(self._jobs.remove(uid))
+        return bool(victims)
+
+    def _memory(self) -> Memory | None:
+        """Only for a trace that has memory."""
+        if MEMORY not in self._online:
+            return None
+        each = self._jobs.size[MEMORY]
+        available = self._size[MEMORY] - self._online[MEMORY] - len(self._jobs.pods) * each
+        return Memory(available, dict.fromkeys(self._jobs.uids, MemoryUse(each, each, 0)))
+
+    def _pace(self) -> float:
+        """The share of their request that the jobs get. Online work comes first."""
+        if not (wanted := len(self._jobs.pods) * self._jobs.size[CPU]):
+            return 1
+        left = self._size[CPU] - self._online[CPU]
+        if caps := self._state.throttle.caps:
+            left = min(left, sum(caps.values()) * len(self._jobs.pods) // len(caps))
+        return max(0, min(1, left / wanted))
+
+    def _measure(self) -> Usage:
+        pods, each, pace = self._jobs.pods, self._jobs.size, self._pace()
+        if pace < 1:
+            each = {**each, CPU: int(each[CPU] * pace)}
+        used = {r: amount + len(pods) * each[r] for r, amount in self._online.items()}
+        return Usage(self.now, used, dict.fromkeys(self._jobs.uids, each), runnable=self._jobs)
+
+    def _amount(self, resource: str, percent: float) -> int:
+        return round(self._size[resource] * percent / 100)
+
+
+def _per_tick(config: CpuThrottling, tick_s: float) -> CpuThrottling:
+    """The agent lets the budget rise each second, and a simulated tick stands for several."""
+    growth = (1 + min(config.recover_limit_percent, 1000) / 100) ** min(tick_s, _LONGEST_RISE_S)
+    return msgspec.structs.replace(config, recover_limit_percent=round((growth - 1) * 100))

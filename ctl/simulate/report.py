@@ -1,0 +1,133 @@
+"""A comparison, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from agent.config.sections import Policy
+from agent.model.names import CPU, MEMORY
+from ctl.simulate import bands
+from ctl.simulate.compare import Comparison
+from ctl.simulate.model import RAISED_BY_PERCENT, Node, Outcome, Scenario
+from ctl.simulate.readings import DAY_S
+from kube.text import printable
+
+_NODES_SHOWN = 30
+_WORDS = {CPU: "CPU", MEMORY: "memory"}
+_RAISED_WITH: dict[tuple[str, str], str] = {
+    (Policy.EXTEND, CPU): "--oversubscription-ratio",
+    (Policy.EXTEND, MEMORY): "--oversubscription-ratio",
+    (Policy.PEAK, CPU): "evictingCPUHighWatermark",
+    (Policy.PEAK, MEMORY): "evictingMemoryHighWatermark",
+    (Policy.FILL, MEMORY): "fillConfig.memoryCeilingPercent",
+}
+
+
+def show(nodes: Sequence[Node], scenario: Scenario, found: Comparison, console: Console) -> None:
+    console.print("\n".join(_introduction(nodes, scenario, found.outcomes[found.chosen])) + "\n")
+    if len(nodes) > 1:
+        console.print(_nodes(nodes, found), "")
+    console.print(_policies(found))
+    console.print("* The policy that the agent would run.\n")
+    console.print("\n".join(_verdict(len(nodes), found)))
+    if len(nodes) == 1:
+        console.print()
+        for line in bands.lines(nodes[0].trace, found, console):
+            console.print(line, no_wrap=True, overflow="crop")
+
+
+def _introduction(nodes: Sequence[Node], scenario: Scenario, chosen: Outcome) -> Iterator[str]:
+    traces, count = [node.trace for node in nodes], len(nodes)
+    with_memory = sum(trace.memory_percent is not None for trace in traces)
+    resources = "CPU and memory" if with_memory else "CPU"
+    resources += f" ({with_memory} with memory)" if 0 < with_memory < count else ""
+    length = _duration(chosen.simulated_s / count)
+    readings = sum(len(trace.times_s) for trace in traces)
+    fleet = f"{count:,} nodes, with a mean of " if count > 1 else ""
+    yield f"{fleet}{length} of {resources}, in {readings:,} readings."
+    highest = max(max(trace.cpu_percent) for trace in traces)
+    yield f"Online CPU use: mean {chosen.online_percent:.1f}%, highest {highest:.1f}%."
+    cores = sum(node.cores or scenario.cores for node in nodes)
+    size = f"They have {cores:,} cores" if count > 1 else f"The node has {cores} cores"
+    job = f"Each batch job takes {scenario.job_percent:g}% of {'a node' if count > 1 else 'it'}"
+    lasts = f" for {_duration(scenario.job_s)}" if scenario.job_s else ", for a real mix of lengths"
+    yield f"{size}."
+    yield f"{job}{lasts}."
+
+
+def _duration(seconds: float) -> str:
+    units = (("days", DAY_S, 2), ("h", 3600, 1), ("min", 60, 1))
+    unit, size_s = next(((u, s) for u, s, least in units if seconds >= s * least), ("s", 1))
+    return f"{round(seconds / size_s, 1):g} {unit}"
+
+
+def _table(first: str, *titles: str) -> Table:
+    figures = (Column(title, justify="right", no_wrap=True) for title in titles)
+    return Table(Column(first, overflow="fold"), *figures, box=None, pad_edge=False)
+
+
+def _policies(comparison: Comparison) -> Table:
+    titles = ("Completed\ncore-hours", "Completed\njobs", "Evictions", "Lost\ncore-hours")
+    table = _table("Policy", *titles, "CPU\nutilisation", "Of idle\nCPU")
+    for name, outcome in comparison.outcomes.items():
+        is_chosen = name == comparison.chosen
+        table.add_row(
+            name + " *" * is_chosen,
+            f"{outcome.completed_core_hours:,.1f}",
+            f"{outcome.completed_jobs:,}",
+            f"{outcome.evictions:,}",
+            f"{outcome.lost_core_hours:,.1f}",
+            f"{outcome.online_percent + outcome.batch_percent:.1f}%",
+            f"{outcome.completed_percent_of_idle:.0f}%",
+            style="bold" if is_chosen else "",
+        )
+    return table
+
+
+def _nodes(nodes: Sequence[Node], comparison: Comparison) -> Table:
+    """Of a large fleet, those that gain the least."""
+    titles = ("Online\nCPU", "Completed\ncore-hours", "Of idle\nCPU", "Evictions")
+    table = _table("Node", *titles, "Lost\ncore-hours", "Bound")
+    rows = [(n.name, o[comparison.chosen]) for n, o in zip(nodes, comparison.by_node, strict=True)]
+    if hidden := max(0, len(rows) - _NODES_SHOWN):
+        rows = sorted(rows, key=lambda row: row[1].completed_percent_of_idle)[:_NODES_SHOWN]
+        table.caption = f"and {hidden:,} nodes that use more of their idle CPU (--json has all)"
+    for name, outcome in rows:
+        table.add_row(
+            Text(printable(name)),
+            f"{outcome.online_percent:.0f}%",
+            f"{outcome.completed_core_hours:,.1f}",
+            f"{outcome.completed_percent_of_idle:.0f}%",
+            f"{outcome.evictions:,}",
+            f"{outcome.lost_core_hours:,.1f}",
+            _WORDS.get(outcome.bound or "", "-"),
+        )
+    return table
+
+
+def _verdict(node_count: int, comparison: Comparison) -> Iterator[str]:
+    name, outcomes = comparison.chosen, comparison.outcomes
+    chosen = outcomes[name]
+    if not chosen.completed_jobs:
+        yield f"No job completes under {name}: the node is too busy, or the trace too short."
+    else:
+        among = f", of {node_count:,}" if node_count > 1 else ""
+        yield f"Under {name}, the completed work is {chosen.nodes_worth:,.2f} nodes' worth{among}."
+    if bound := chosen.bound:
+        share = f"The bound was {_WORDS[bound]}, {chosen.percent_bound_by(bound):.0f}% of the time."
+        setting = _RAISED_WITH.get((name, bound))
+        gain = (
+            f"Offering {RAISED_BY_PERCENT} points more of it ({setting}) would gain up to "
+            f"{chosen.gain_core_hours[bound]:,.1f} core-hours."
+        )
+        yield f"{share} {gain}" if setting else share
+    extend = outcomes.get(Policy.EXTEND)
+    for policy in (Policy.PEAK, Policy.FILL):
+        if extend and extend.completed_jobs and (other := outcomes.get(policy)):
+            ratio = other.completed_core_hours / extend.completed_core_hours
+            yield (
+                f"{policy} completes {ratio:.2f}x the work of extend, with {other.evictions:,} "
+                f"evictions against {extend.evictions:,}."
+            )

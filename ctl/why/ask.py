@@ -1,0 +1,76 @@
+"""Puts the answer together, from the API server and the agents."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from agent.model.names import LEVEL_ANNOTATION
+from agent.serve.status.model import Report
+from ctl.fleet import survey
+from ctl.remote.agents import DEADLINE_S, Agents
+from ctl.remote.cluster import RemoteError, found, listed
+from ctl.why import conversion, history, pending, present
+from ctl.why.model import VERSION, Answer, Fact
+from kube.client import Api
+from kube.conversion.model import Json
+from kube.objects import Node, Pod
+from kube.requests import effective_request
+from kube.text import excerpt
+
+
+def about_pod(api: Api, agents: Agents, namespace: str, name: str, only: str | None) -> Answer:
+    """Every agent is asked, since a pod of this name may have run anywhere."""
+    path = f"{namespace}/{name}"
+    given = found(api, f"/api/v1/namespaces/{namespace}/pods/{name}", dict[str, Any])
+    nodes = listed(api, "/api/v1/nodes", Node, {})
+    if only and only not in (node.metadata.name for node in nodes):
+        raise RemoteError(f"there is no node {only}")
+    asked = [only] if only else [n.metadata.name for n in nodes if agents.belongs_on(n)]
+    decisions, unreachable = history.collect(agents, asked, path)
+    now = tuple(_pod_now(api, agents, given, nodes)) if given else ()
+    return Answer(VERSION, f"pod {path}", given is not None, now, decisions, unreachable)
+
+
+def about_node(api: Api, agents: Agents, name: str) -> Answer:
+    if (node := found(api, f"/api/v1/nodes/{name}", Node)) is None:
+        raise RemoteError(f"there is no node {name}")
+    decisions, unreachable = history.collect(agents, [name], None)
+    report = unreachable.get(name) or agents.ask(name, "/status", Report, {}, agents.credentials)
+    if isinstance(report, Report):
+        now = tuple(present.of_node(report))
+    elif states := survey.states(agents, [node], time.monotonic() + DEADLINE_S):
+        now = tuple(
+            Fact(c.kind, f"{c.message[0].upper()}{c.message[1:]}.") for c in states[0].concerns
+        )
+    else:
+        now, unreachable = (Fact("mode", "It is not labelled for Pumice, and has no agent."),), {}
+    return Answer(VERSION, f"node {name}", True, now, decisions, unreachable)
+
+
+def _pod_now(api: Api, agents: Agents, given: Json, nodes: Sequence[Node]) -> Iterator[Fact]:
+    pod, batch_names = msgspec.convert(given, Pod), agents.batch_names
+    own, node = pod.metadata, pod.spec.node_name
+    phase = "terminating" if own.deletion_timestamp else pod.status.phase
+    level = own.annotations.get(LEVEL_ANNOTATION)
+    where = f"on node {node}" if node else "and has no node"
+    yield Fact("phase", f"It is {phase} {where}." + (f" Its level is {level}." if level else ""))
+    if message := given.get("status", {}).get("message"):
+        yield Fact("phase", f"kubelet says: {excerpt(message)}")
+    is_batch = any(effective_request(pod, name) for name in batch_names.values())
+    if fact := conversion.converted(pod):
+        yield fact
+    elif not is_batch:
+        yield conversion.not_converted(api, given, batch_names, agents.namespace)
+    if not node:
+        yield pending.from_scheduler(pod)
+        if is_batch:
+            states = survey.states(agents, nodes, time.monotonic() + DEADLINE_S)
+            yield from pending.from_offers(pod, states, batch_names)
+    elif any(each.metadata.name == node and agents.belongs_on(each) for each in nodes):
+        report = agents.ask(node, "/status", Report, {}, agents.credentials)
+        if isinstance(report, Report):
+            yield from present.of_pod(report, f"{own.namespace}/{own.name}")
+    else:
+        yield Fact("mode", "That node is not labelled for Pumice, and has no agent.")

@@ -1,0 +1,50 @@
+"""Lays an answer out for a terminal."""
+
+from collections.abc import Sequence
+
+from agent.model.story import Kind
+from ctl.lines import Lines, count
+from ctl.why.model import Answer, Past
+
+DECISIONS_SHOWN = 12
+_UNREACHABLE_SHOWN = 3
+_GRAVE = (Kind.EVICTED, Kind.EVICTION_REFUSED, Kind.TAINTED, Kind.UNTAINTED)
+
+
+def render(answer: Answer, width: int, most: int | None = DECISIONS_SHOWN) -> Lines:
+    lines, is_node = Lines(width), answer.subject.startswith("node ")
+    title = answer.subject[0].upper() + answer.subject[1:]
+    lines.add(title if answer.exists else f"{title} does not exist now.", "bold")
+    for fact in answer.now:
+        lines.add(fact.message, indent=2)
+    decisions = answer.decisions
+    if is_node and most:
+        decisions = tuple(each for each in decisions if each.kind != Kind.LIMITED)
+    shown = _latest(decisions, most) if most else decisions
+    if shown or not (is_node and answer.unreachable):
+        lines.add()
+        lines.add("Decisions, the newest first" if shown else "No decision was found.", "bold")
+    if not (is_node or answer.exists or decisions):
+        lines.add("For a Job, name one of its pods.", "dim")
+    for each in reversed(shown):
+        where = each.pod if is_node else f"on node {each.node}"
+        head = f"{each.time[:10]} {each.time[11:19]} UTC  {each.kind}  {where}"
+        lines.add_row(head.rstrip(), "yellow" if each.kind in _GRAVE else "cyan")
+        why = f", because {each.why}" if each.why else ""
+        lines.add(f"{each.what[:1].upper()}{each.what[1:]}{why}.", indent=2)
+    if hidden := len(answer.decisions) - len(shown):
+        lines.add(f"and {hidden} more (--all)", "dim")
+    if answer.unreachable:
+        lines.add()
+        lines.add(f"{count(len(answer.unreachable), 'node')} gave no answer, and may know more:")
+        for node, cause in list(answer.unreachable.items())[: most and _UNREACHABLE_SHOWN]:
+            lines.add(f"{node}: {cause}", "yellow", indent=2)
+    return lines
+
+
+def _latest(decisions: Sequence[Past], most: int) -> list[Past]:
+    """Evictions and taints keep half of the rows, however many others have come since."""
+    newest_first = range(len(decisions) - 1, -1, -1)
+    grave = [i for i in newest_first if decisions[i].kind in _GRAVE][: most // 2]
+    others = [i for i in newest_first if i not in grave][: most - len(grave)]
+    return [decisions[i] for i in sorted(grave + others)]
