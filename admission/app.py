@@ -10,7 +10,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 from aiohttp import web
-from click import ClickException
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
@@ -22,16 +21,15 @@ from admission.reviewer import Reviewer
 from admission.server import MutateRoute
 from admission.settings import Settings
 from kube.client import Api
-from kube.serving.connections import Connections
 from kube.serving.feed import Feed
 from kube.serving.probes import probe_routes
+from kube.serving.server import Server
 from kube.serving.tls import Tls
 
 log = logging.getLogger(__name__)
 
 _TICK_S, _LONGEST_CERTIFICATE_ROUND_S = 1, 10
 _MAX_CONNECTIONS = 256
-_IDLE_TIMEOUT_S = 120  # Longer than Go's client keeps a connection.
 # A request waits for the watches' threads at most this long at a time.
 _SWITCH_INTERVAL_S = 0.0005
 
@@ -44,8 +42,7 @@ class App:
         self._own = OwnCertificate(api, settings) if settings.tls_secret else None
         self._tls = None if self._own else Tls(settings.certificate, settings.key, None)
         self._probes = probe_routes(self._metrics.registry, self._health, self._readiness)
-        self._runners: list[web.AppRunner] = []
-        self._connections = Connections(_MAX_CONNECTIONS)
+        self._server = Server(_MAX_CONNECTIONS, MAX_REQUEST_BYTES)
         self._is_listening = False
 
     async def run(self) -> None:
@@ -59,7 +56,7 @@ class App:
         except asyncio.CancelledError:
             log.info("stopped")
         finally:
-            await asyncio.gather(*(runner.cleanup() for runner in self._runners))
+            await self._server.close()
             await self._cluster.peers.close()
 
     async def _serve(self) -> None:
@@ -68,7 +65,7 @@ class App:
             self._metrics.watch_up.labels(resource).set_function(partial(_is_up, feed))
             feed.thread.start()
         if settings.health_port:
-            await self._listen(settings.health_port, self._probes)
+            await self._server.listen(settings.address, settings.health_port, self._probes)
         while self._own and not settings.key.exists():
             await asyncio.to_thread(self._own.keep_current)
             await asyncio.sleep(0 if settings.key.exists() else _TICK_S)
@@ -81,7 +78,8 @@ class App:
 
         reviewer = Reviewer(cluster, settings)
         route = MutateRoute(reviewer, self._metrics, cluster.why_not_ready, ask_the_oldest)
-        await self._listen(settings.port, [web.post("/mutate", route.handle), *self._probes], tls)
+        routes = [web.post("/mutate", route.handle), *self._probes]
+        await self._server.listen(settings.address, settings.port, routes, tls)
         self._is_listening = True
         await self._keep_ticking(tls)
 
@@ -93,30 +91,11 @@ class App:
                 gc.freeze()  # Collections need not walk the imports and the first lists again.
                 log.info("ready")
             await asyncio.sleep(_TICK_S)
-            self._cluster.room.lapse(time.monotonic())
+            self._cluster.vacancies.lapse(time.monotonic())
             if self._own and time.monotonic() >= round_at:
                 await asyncio.to_thread(self._own.keep_current)
                 round_at = time.monotonic() + round_s
             tls.reload()
-
-    async def _listen(self, port: int, routes: list[web.RouteDef], tls: Tls | None = None) -> None:
-        application = web.Application(client_max_size=MAX_REQUEST_BYTES)
-        application.add_routes(routes)
-        runner = web.AppRunner(
-            application,
-            access_log=None,
-            auto_decompress=False,
-            keepalive_timeout=_IDLE_TIMEOUT_S,
-            lingering_time=1,
-            shutdown_timeout=3,
-        )
-        await runner.setup()
-        self._runners.append(runner)
-        try:
-            await self._connections.serve(runner, self._settings.address, port, tls)
-        except OSError as error:
-            where = f"{self._settings.address}:{port}"
-            raise ClickException(f"cannot listen on {where}: {error.strerror}") from None
 
     def _health(self) -> str | None:
         """An outage of the API server is no failure."""

@@ -12,8 +12,8 @@ from msgspec import Struct
 from admission.peers import Peers
 from admission.placement import PlacedPod, claim_of, host_of
 from admission.quotas import Cap, ResourceQuota, caps_of
-from admission.room import Room
 from admission.settings import Settings
+from admission.vacancies import Vacancies
 from kube.client import Api
 from kube.conversion.model import LimitItem, Priority, Surroundings
 from kube.follower import Raw
@@ -72,7 +72,7 @@ class Cluster:
 
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
-        self.room, self.peers = Room(), Peers(settings.namespace, settings.pod_name)
+        self.vacancies, self.peers = Vacancies(), Peers(settings.namespace, settings.pod_name)
         self.feeds: dict[str, Feed[Any]] = {}
         names = tuple(settings.batch_names.values())
         self._labels = self._group(
@@ -81,9 +81,11 @@ class Cluster:
         self._limits = self._group(
             "/api/v1/limitranges", _LimitRange, lambda r: (_namespace(r), r.spec.limits or ())
         )
-        self._feed("/api/v1/nodes", Node).subscribe(lambda n: host_of(n, names), self.room.set_host)
+        self._feed("/api/v1/nodes", Node).subscribe(
+            lambda n: host_of(n, names), self.vacancies.set_host
+        )
         pods = self._feed("/api/v1/pods", PlacedPod, _UNFINISHED)
-        pods.subscribe(lambda pod: claim_of(pod, names), self.room.set_claim)
+        pods.subscribe(lambda pod: claim_of(pod, names), self.vacancies.set_claim)
         pods.subscribe(self.peers.peer_of, self.peers.store)
         self._needed = list(self.feeds)  # Without the others it still converts safely.
         self._caps = self._group(

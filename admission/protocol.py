@@ -51,7 +51,7 @@ class _Review(Struct, rename="camel"):
     request: Request
 
 
-class Outcome(StrEnum):
+class Handling(StrEnum):
     """The values of a metric's label."""
 
     CONVERTED = "converted"
@@ -65,7 +65,7 @@ class Outcome(StrEnum):
 
 
 class Verdict(NamedTuple):
-    outcome: Outcome
+    outcome: Handling
     why: str = ""
     warnings: tuple[str, ...] = ()
     patch: tuple[Json, ...] = ()

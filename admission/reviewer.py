@@ -8,13 +8,13 @@ import msgspec
 from admission import quotas
 from admission.cluster import Cluster
 from admission.placement import PODS, PlacedPod, claim_of, unjudged_need
-from admission.protocol import Outcome, Request, Verdict, patch_between
+from admission.protocol import Handling, Request, Verdict, patch_between
 from admission.settings import Settings
 from kube.conversion.job import generated_labels, outlasting_evictions
 from kube.conversion.model import Json, UnsafeError
 from kube.conversion.pod import convert, noting_refusal, restored
 from kube.conversion.record import record_in
-from kube.conversion.selection import SYSTEM_NAMESPACE, Match, Mode, exemption, match_of
+from kube.conversion.selection import SYSTEM_NAMESPACE, BatchMode, Match, exemption, match_of
 from kube.conversion.shape import checked, without_nulls
 from kube.names import BATCH_LABEL
 from kube.objects import Pod
@@ -34,7 +34,7 @@ class Reviewer:
             SYSTEM_NAMESPACE,
             self._settings.namespace,
         ):
-            return Verdict(Outcome.NOT_SELECTED)
+            return Verdict(Handling.NOT_SELECTED)
         request.object.get("metadata", {}).pop("managedFields", None)  # Large, and of no use here.
         job = without_nulls(request.object) if kind == "Job" else None
         given, pod = checked(job["spec"]["template"] if job else request.object)
@@ -43,15 +43,15 @@ class Reviewer:
             labels = generated_labels(job.get("metadata", {}).get("name", ""), job["spec"]) | labels
         try:
             if (match := await self._match(labels, namespace)) is None:
-                return Verdict(Outcome.NOT_SELECTED)
+                return Verdict(Handling.NOT_SELECTED)
             if why := exemption(pod):
-                verdict = self._ordinary(request, given, Outcome.EXEMPT, why)
+                verdict = self._ordinary(request, given, Handling.EXEMPT, why)
                 return verdict if BATCH_LABEL in labels else verdict._replace(warnings=())
             if job:
                 return self._job(job, given, match, namespace)
             return await self._pod(request, given, pod, match, pass_on)
         except UnsafeError as error:
-            return self._ordinary(request, given, Outcome.UNSAFE, str(error))
+            return self._ordinary(request, given, Handling.UNSAFE, str(error))
 
     async def _match(self, own: Mapping[str, str], namespace: str) -> Match | None:
         labels, rules = self._cluster.labels_of(namespace), self._settings.rules
@@ -62,24 +62,24 @@ class Reviewer:
 
     def _job(self, job: Json, template: Json, match: Match, namespace: str) -> Verdict:
         if not match.percent:
-            return Verdict(Outcome.NOT_SELECTED)
+            return Verdict(Handling.NOT_SELECTED)
         warnings = convert(template, match, self._cluster.surroundings(namespace)).warnings
         spec, more = outlasting_evictions(job["spec"])
         patch = tuple(patch_between(job, job | {"spec": spec}))
-        return Verdict(Outcome.CONVERTED, match.rule, (*warnings, *more), patch)
+        return Verdict(Handling.CONVERTED, match.rule, (*warnings, *more), patch)
 
     async def _pod(
         self, request: Request, given: Json, pod: Pod, match: Match, pass_on: PassOn
     ) -> Verdict | bytes:
         record, namespace = record_in(pod.metadata.annotations), request.namespace
         if not (record or match.takes(_identity(request, given))):
-            return Verdict(Outcome.NOT_SELECTED, f"{match.rule} takes only {match.percent}%")
+            return Verdict(Handling.NOT_SELECTED, f"{match.rule} takes only {match.percent}%")
         # kubelet fails a pod that names its node and does not fit there.
-        needs_room = match.mode is Mode.PREFER or bool(pod.spec.node_name)
+        needs_room = match.mode is BatchMode.PREFER or bool(pod.spec.node_name)
         caps, ticket = self._cluster.caps_in(namespace), ""
         if barred := next((each for each in caps if each[1:] == (PODS, 0)), None):
             why = f"the ResourceQuota {barred.quota} allows no BestEffort pod"
-            return self._ordinary(request, given, Outcome.OVER_QUOTA, why)
+            return self._ordinary(request, given, Handling.OVER_QUOTA, why)
         if needs_room or caps:
             if answer := await pass_on():
                 return answer
@@ -91,7 +91,7 @@ class Reviewer:
         if self._settings.priority_class and not around.priority:
             warnings.append(f"there is no PriorityClass {self._settings.priority_class} to give it")
         patch = tuple(patch_between(given, converted))
-        return Verdict(Outcome.CONVERTED, match.rule, tuple(warnings), patch)
+        return Verdict(Handling.CONVERTED, match.rule, tuple(warnings), patch)
 
     def _reserve(
         self,
@@ -102,7 +102,7 @@ class Reviewer:
         caps: list[quotas.Cap],
     ) -> Verdict | None:
         """None if the pod may have its batch resources."""
-        room, now = self._cluster.room, time.monotonic()
+        room, now = self._cluster.vacancies, time.monotonic()
         pod = msgspec.convert(converted, PlacedPod)
         claim = claim_of(pod, tuple(self._settings.batch_names.values()))
         assert claim, "a converted pod has a record"
@@ -113,8 +113,8 @@ class Reviewer:
         binding = (each for each in caps if needs_room or each.is_ours_to_enforce)
         if why := quotas.excess(binding, claim.wish.demand, room.taken_by(claim.namespace)):
             if needs_room and not self._asks_for_batch_itself(given, request.namespace):
-                return self._ordinary(request, given, Outcome.OVER_QUOTA, why)
-            return Verdict(Outcome.OVER_QUOTA, why, is_refused=True)
+                return self._ordinary(request, given, Handling.OVER_QUOTA, why)
+            return Verdict(Handling.OVER_QUOTA, why, is_refused=True)
         if needs_room:
             why = None
             if not self._cluster.knows_the_room:
@@ -124,7 +124,7 @@ class Reviewer:
             elif not room.fits(claim):
                 why = "no node has room for it on batch resources now"
             if why:
-                return self._ordinary(request, given, Outcome.NO_ROOM, why)
+                return self._ordinary(request, given, Handling.NO_ROOM, why)
         if not request.dry_run:
             room.promise(claim, now)
         return None
@@ -133,15 +133,15 @@ class Reviewer:
         pod = msgspec.convert(restored(given, self._cluster.surroundings(namespace)), Pod)
         return any(effective_request(pod, name) for name in self._settings.batch_names.values())
 
-    def _ordinary(self, request: Request, given: Json, outcome: Outcome, why: str) -> Verdict:
+    def _ordinary(self, request: Request, given: Json, outcome: Handling, why: str) -> Verdict:
         """A pod that an earlier pass converted goes back to what it was."""
         pod = given
         record = record_in(given.get("metadata", {}).get("annotations", {}))
         if record and request.created_kind == "Pod":
             if not request.dry_run:
-                self._cluster.room.withdraw(request.namespace, record.ticket)
+                self._cluster.vacancies.withdraw(request.namespace, record.ticket)
             pod = restored(given, self._cluster.surroundings(request.namespace))
-        if outcome in (Outcome.NO_ROOM, Outcome.OVER_QUOTA):
+        if outcome in (Handling.NO_ROOM, Handling.OVER_QUOTA):
             pod = noting_refusal(pod, why)
         return Verdict(outcome, why, _left_alone(why), tuple(patch_between(given, pod)))
 

@@ -13,7 +13,7 @@ from aiohttp import web
 from admission import protocol
 from admission.metrics import Metrics
 from admission.peers import PASSED_ON_HEADER
-from admission.protocol import MAX_REQUEST_BYTES, BadRequestError, Outcome, Request, Verdict
+from admission.protocol import MAX_REQUEST_BYTES, BadRequestError, Handling, Request, Verdict
 from admission.reviewer import Reviewer
 from kube.text import excerpt
 
@@ -74,12 +74,12 @@ class MutateRoute:
             why = excerpt(self._why_not_ready() or str(error) or type(error).__name__)
             self._warn("admitting a %s as it is: %s", request.created_kind, why)
             log.debug("the review failed", exc_info=True)
-            verdict = Verdict(Outcome.FAILED, why, (f"admitted as it is, after an error: {why}",))
-        outcome = verdict.outcome if isinstance(verdict, Verdict) else Outcome.PASSED_ON
+            verdict = Verdict(Handling.FAILED, why, (f"admitted as it is, after an error: {why}",))
+        outcome = verdict.outcome if isinstance(verdict, Verdict) else Handling.PASSED_ON
         self._metrics.reviews.labels(request.created_kind or "other", outcome).inc()
         if isinstance(verdict, bytes):
             return verdict
-        if outcome is Outcome.UNSAFE:  # A controller shows its warnings to nobody.
+        if outcome is Handling.UNSAFE:  # A controller shows its warnings to nobody.
             self._warn(
                 "left a %s in %s alone: %s", request.kind.kind, request.namespace, verdict.why
             )

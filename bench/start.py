@@ -2,29 +2,25 @@
 
 import math
 import sys
-import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 from bench.benchmark import Benchmark, percentile
 from bench.limit_watch import LimitWatch
 from bench.rig import MIB
-from lab import names, released, workloads
-from lab.agents import Agent, ProcessAgent
+from lab import names, workloads
+from lab.agents import Agent
 from lab.api import Json
 from lab.daemonset import DaemonSetAgent
 from lab.node import Node
 from lab.story import Figure, Say
 
 _SIZES = ((60, 40), (40, 24))  # Of each container, in millicores and MiB.
-_SETTLING_S = 0.5  # The last release waits for the pod's status.
 _INSTALLED, _NATIVE = "batch limits, by the DaemonSet", "native limits, by kubelet"
 # A process shares its cgroup with the control plane, kubelet and the runtime.
-_PROCESS, _RELEASED = "those of the agent as a process", "those of the last release as a process"
+_PROCESS = "those of the agent as a process"
 
 _Delays = list[float | None]  # Of a pod, and then of each container.
 
@@ -57,7 +53,6 @@ def _wave(node: Node, watch: LimitWatch, kind: str, numbers: range) -> list[_Del
         pod["spec"]["containers"] = [_container(number, kind) for number in range(len(_SIZES))]
         node.apply(pod)
     pods = [node.cluster.wait_running(name)[0] for name in pod_names]
-    time.sleep(_SETTLING_S if kind == _RELEASED else 0)
     delays_ms = [watch.delays_ms(pod["metadata"]["uid"], _container_ids(pod)) for pod in pods]
     for name in pod_names:
         node.cluster.delete("Pod", name, grace_s=1)
@@ -83,10 +78,9 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
     watch = LimitWatch(node.pods_cgroup(), [(m * 100, size * MIB) for m, size in _SIZES])
     sys.setswitchinterval(0.0002)  # The watching thread must not wait for this one.
     raw: Json = defaultdict(list)
-    with ThreadPoolExecutor(1) as pool, tempfile.TemporaryDirectory() as folder:
-        release = ProcessAgent(node, released.unpack(Path(folder)))
+    with ThreadPoolExecutor(1) as pool:
         installed = DaemonSetAgent(node)
-        agents = {_INSTALLED: installed, _PROCESS: agent, _RELEASED: release, _NATIVE: agent}
+        agents = {_INSTALLED: installed, _PROCESS: agent, _NATIVE: agent}
         watching = pool.submit(watch.run)
         try:
             for first in range(0, settings.pods, settings.pods_a_turn):
@@ -96,7 +90,6 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
                 say(f"{numbers.stop} pods of each kind")
         finally:
             watch.stop.set()
-            release.reset()
             installed.reset()
         watching.result()
     return raw

@@ -41,10 +41,9 @@ class Knob(StrEnum):
     WRITE_BPS = "write-bps", "blkio.throttle.write_bps_device", "io.max wbps", _CAP
     READ_IOPS = "read-iops", "blkio.throttle.read_iops_device", "io.max riops", _CAP
     WRITE_IOPS = "write-iops", "blkio.throttle.write_iops_device", "io.max wiops", _CAP
-    # These two block the container runtime. They are only ever restored, from an older ledger.
+    # These two block the container runtime. They are only ever restored, from a migrated ledger.
     OOM_WAIT = "oom-wait", "memory.oom_control", None, Trait.COSTLY
     FROZEN = "frozen", None, "cgroup.freeze", Trait.COSTLY
-    # The first release knows the rows above, so the ledger keeps those from here on apart.
     CPUS = "cpus", "cpuset.cpus", "cpuset.cpus", Trait.COSTLY  # a bit for each CPU
 
     files: dict[int, str | None]  # By cgroup version.

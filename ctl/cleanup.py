@@ -12,9 +12,9 @@ from agent.apply.audit import Audit, write_to_log
 from agent.apply.node_writer import write_node
 from agent.daemon.settings import Settings, SettingsError, connect, state_lock
 from agent.daemon.tick import Tick
-from agent.model.decision import Decision, Result
 from agent.model.node import NodeView
 from agent.model.plan import EvictionOrder, NodeGoal
+from agent.model.statement import Result, Statement
 from agent.model.workload import users_of
 from agent.observe.cluster import ClusterView
 from agent.observe.pod_list import list_pods
@@ -29,7 +29,7 @@ _PAUSE_S = 0.2
 
 
 @dataclass
-class Outcome:
+class Cleaned:
     node: str
     changes: list[str] = field(default_factory=list)
     remaining_resources: list[str] = field(default_factory=list)
@@ -41,20 +41,20 @@ class Outcome:
         return not (self.remaining_resources or self.problems)
 
 
-def clean_up(settings: Settings) -> Outcome:
+def clean_up(settings: Settings) -> Cleaned:
     if not state_lock(settings.state_dir).try_acquire():
         raise SettingsError(
             f"an agent is running on {settings.state_dir}, and would put everything back; "
             "stop it first, or remove the node's labels and let it clean up"
         )
-    outcome = Outcome(settings.node_name)
+    outcome = Cleaned(settings.node_name)
     cluster = _PolledCluster(settings, outcome.problems)
 
-    def note(decision: Decision) -> None:
-        if not decision.is_standing:  # What still stands in the end is among the problems.
-            write_to_log(decision)
-        if decision.action.target and decision.result is Result.DONE:
-            outcome.changes.append(decision.what)
+    def note(statement: Statement) -> None:
+        if not statement.is_standing_warning:  # What still stands in the end is among the problems.
+            write_to_log(statement)
+        if statement.target and statement.result is Result.DONE:
+            outcome.changes.append(statement.heading)
 
     # No agent will stay to remove batch limits later, so they go too.
     options = replace(settings.options, supported=frozenset())
@@ -76,7 +76,7 @@ def clean_up(settings: Settings) -> Outcome:
     return outcome
 
 
-def _one_tick(tick: Tick, cluster: "_PolledCluster", ledger: Ledger, outcome: Outcome) -> list[str]:
+def _one_tick(tick: Tick, cluster: "_PolledCluster", ledger: Ledger, outcome: Cleaned) -> list[str]:
     """Returns what is still to do."""
     insight = tick.run(time.monotonic(), view := cluster.view(), is_cleaning_up=True)
     assert insight and insight.plan, "the view always has a Node"
@@ -84,8 +84,11 @@ def _one_tick(tick: Tick, cluster: "_PolledCluster", ledger: Ledger, outcome: Ou
     outcome.blocking_pods = users_of(outcome.remaining_resources, view.pods)
     seen = insight.observation
     # A failed reading matters only where it hides cgroups that have something to undo.
-    harmless = (*insight.plan.notices, *(seen.notices if seen.tree or not ledger.pods() else ()))
-    unfinished = [f"{n.subject}: {n.message}" for n in insight.notices if n not in harmless]
+    harmless = (
+        *insight.plan.statements,
+        *(seen.warnings if seen.tree or not ledger.pods() else ()),
+    )
+    unfinished = [f"{n.subject}: {n.message}" for n in insight.warnings() if n not in harmless]
     if not unfinished and (seen.snapshot.has_local_changes or not ledger.is_empty):
         unfinished.append("cgroups or tc still hold changes")
     if cluster.api and node_diff.patches(insight.plan.node):

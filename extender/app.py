@@ -7,9 +7,8 @@ import signal
 import sys
 
 from aiohttp import web
-from click import ClickException
 
-from extender import limits, server
+from extender import server
 from extender.extension import Extension
 from extender.load.service import LoadService
 from extender.settings import Settings
@@ -17,7 +16,6 @@ from extender.shared import Shared
 from extender.sources.model import Source
 from extender.strategies.model import Strategy
 from kube.client import Api
-from kube.serving.connections import Connections
 from kube.serving.probes import probe_routes
 from kube.serving.tls import Tls
 
@@ -41,8 +39,7 @@ class App:
         self._probes = probe_routes(self.shared.metrics.registry, self._health, self._readiness)
         self.routes = [*self.load.routes, *self.load.watcher_routes, *self._probes]
         self.extensions: list[Extension] = []  # Add to it before `run`.
-        self._runners: list[web.AppRunner] = []
-        self._connections = Connections(limits.MAX_CONNECTIONS)
+        self._server = server.with_limits()
         self._is_synced = False
 
     async def run(self) -> None:
@@ -66,21 +63,15 @@ class App:
         finally:
             self.load.poller.stop()
             # Requests that are under way end first, so that the next leader sees what they did.
-            await asyncio.gather(*(runner.cleanup() for runner in self._runners))
+            await self._server.close()
             await self.shared.resign()
         log.info("stopped")
 
     async def _listen(
         self, port: int | None, routes: list[web.RouteDef], tls: Tls | None = None
     ) -> None:
-        if port is None:
-            return
-        self._runners.append(runner := await server.runner_for(routes))
-        address = self._listening.address
-        try:
-            await self._connections.serve(runner, address, port, tls)
-        except OSError as error:
-            raise ClickException(f"cannot listen on {address}:{port}: {error.strerror}") from None
+        if port is not None:
+            await self._server.listen(self._listening.address, port, routes, tls)
 
     async def _start(self) -> None:
         shared = self.shared

@@ -7,8 +7,7 @@ from pathlib import Path
 from extender.strategies.arguments import RECIPES, Fields
 from extender.strategies.file import PluginConfigError, documents_in
 from extender.strategies.model import Strategy
-from kube.document.tree import Array, Object
-from kube.document.values import Value, nearest
+from kube.document.values import Value
 from kube.text import quoted
 
 __all__ = ["STRATEGIES", "MetricProvider", "PluginConfig", "PluginConfigError", "load"]
@@ -63,7 +62,7 @@ def load(path: Path | None, strategy: str | None) -> PluginConfig:
 
 
 def _mentions(value: Value) -> Iterator[_Mention]:
-    if isinstance(value.node, Array):
+    if value.is_list:
         for item in value.items():
             yield from _mentions(item)
         return
@@ -91,8 +90,6 @@ def _plugin(value: Value) -> Iterator[_Mention]:
     written = fields["name"].trimmed()
     if name := _SPELLINGS.get(written.lower()):
         yield _Mention(value, name, fields.get("args"))
-    elif meant := nearest(written, STRATEGIES, cutoff=0.8):
-        fields["name"].warn(f'plugin {quoted(written)} is ignored; did you mean "{meant}"?')
 
 
 def _enabled(plugins: Value) -> Iterator[_Mention]:
@@ -130,7 +127,7 @@ def _fields(name: str, mentions: list[_Mention]) -> Fields:
         return {}
     for other in given[1:]:
         if _content(other) != _content(given[0]):
-            line = given[0].node.line
+            line = given[0].line
             raise other.error(f"{name} has other arguments at line {line}; keep one set")
     fields = given[0].fields((*_SHARED_KEYS, *_OWNERS))
     for key, value in fields.items():
@@ -140,9 +137,9 @@ def _fields(name: str, mentions: list[_Mention]) -> Fields:
 
 
 def _content(value: Value) -> object:
-    if isinstance(value.node, Array):
+    if value.is_list:
         return [_content(item) for item in value.items()]
-    if isinstance(value.node, Object):
+    if value.is_object:
         return {key: _content(entry) for key, entry in value.entries().items()}
     return value.trimmed()
 

@@ -15,12 +15,12 @@ from extender.decoding import BadRequestError, TooLargeError
 from extender.metrics import Metrics
 from extender.protocol import error_reply
 from kube.serving.probes import Check
+from kube.serving.server import Server
 
 log = logging.getLogger(__name__)
 
 Verb = Callable[[bytes], Awaitable[bytes]]
 
-_IDLE_TIMEOUT_S = 120  # Longer than Go's client keeps a connection.
 _WARN_EVERY_S = 10
 
 
@@ -88,19 +88,11 @@ class VerbRoutes:
         return status, error_reply(problem)
 
 
-async def runner_for(routes: list[web.RouteDef]) -> web.AppRunner:
-    application = web.Application(middlewares=[buffers.send_in_pieces])
-    application.add_routes(routes)
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        auto_decompress=False,
-        keepalive_timeout=_IDLE_TIMEOUT_S,
-        lingering_time=1,
+def with_limits() -> Server:
+    return Server(
+        limits.MAX_CONNECTIONS,
+        middlewares=[buffers.send_in_pieces],
         max_headers=limits.MAX_HEADERS,
         max_field_size=limits.MAX_HEADER_BYTES,
         read_bufsize=buffers.PIECE_BYTES,
-        shutdown_timeout=3,
     )
-    await runner.setup()
-    return runner

@@ -34,11 +34,18 @@ def timestamp(unix_time: float) -> str:
     return f"{seconds}.{int(unix_time % 1 * 1000):03}Z"
 
 
+def _is_no_bad_request(record: logging.LogRecord) -> bool:
+    kind = record.exc_info[0] if record.exc_info else None
+    return kind is None or kind.__module__ != "aiohttp.http_exceptions"
+
+
 def configure(verbosity: int, as_json: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # aiohttp logs a traceback for each malformed request, and anyone can send those.
+    logging.getLogger("aiohttp.server").addFilter(_is_no_bad_request)
     # Libraries stay at WARNING: their debug output can hold credentials.
     level = logging.DEBUG if verbosity >= _DEBUG_FROM_VERBOSITY else logging.INFO
     for package in ("admission", "agent", "cgroups", "ctl", "extender", "kube", "netqos"):

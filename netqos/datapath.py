@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from netqos import cni_limits, hooks, links, nftables, uplinks
+from netqos.applied import Applied, explain, lost_a_race, will_last
 from netqos.binding import Binding, addresses_in, bind, bindings_in
 from netqos.classifier import Addresses
 from netqos.directions import DIRECTIONS, EGRESS, Direction
@@ -19,7 +20,6 @@ from netqos.interiors import Interiors, recorded_uids
 from netqos.links import POD_LINK_KINDS, SYS_CLASS_NET, Address, Link
 from netqos.model import Audit, Journal, Rates, Shaping, Target
 from netqos.netlink import Netlink
-from netqos.outcome import Outcome, explain, lost_a_race, will_last
 from netqos.queues import Queue
 from netqos.records import Records
 from netqos.redirects import Redirector
@@ -66,7 +66,7 @@ def anything_left(journal: Journal) -> bool:
     return bool(journal.network_items()) or any(index_of(each.ifb) for each in DIRECTIONS)
 
 
-def reconcile(means: Means, shaping: Shaping | None, hints: Hints) -> Outcome:
+def reconcile(means: Means, shaping: Shaping | None, hints: Hints) -> Applied:
     """Raises OSError if the pass lost a race, or could not clear the node."""
     with closing(Tc()) as tc:
         if shaping is None:
@@ -93,20 +93,20 @@ class _Pass:
     def __init__(self, means: Means, tc: Tc) -> None:
         self._netlink, self._tc, self._audit = means.netlink, tc, means.audit
         self._interiors, self.records = means.interiors, Records(means.journal)
-        self._outcome = Outcome()
+        self._outcome = Applied()
         self._links = {link.name: link for link in links.read_links(self._netlink)}
         self._qdiscs = hooks.read_qdiscs(self._netlink)
         self._all_veths = [link for link in self._links.values() if link.kind in POD_LINK_KINDS]
         redirector = Redirector(self._netlink, tc, self._audit, self._qdiscs)
         self._veths = Veths(redirector, self.records, self._all_veths)
 
-    def clear(self, why: str) -> Outcome:
+    def clear(self, why: str) -> Applied:
         for veth in self._all_veths:
             self._veths.release(veth, why)
         delete_ifbs(self._tc, self._audit, self._links, why)
         return self._finish(set(), why)
 
-    def build(self, shaping: Shaping, hints: Hints) -> Outcome:
+    def build(self, shaping: Shaping, hints: Hints) -> Applied:
         outcome = self._outcome
         self._check_node(shaping)
         rates = outcome.rates = self._rates(shaping)
@@ -285,7 +285,7 @@ class _Pass:
     def _wait_for_journal(self, target: Target, error: OSError) -> None:
         self._outcome.skipped[target.uid], self._outcome.unfinished = str(error.strerror), True
 
-    def _finish(self, inside: Set[str], why: str) -> Outcome:
+    def _finish(self, inside: Set[str], why: str) -> Applied:
         left = self._interiors.release_others(inside, self.records, why)
         stranded = self._outcome.stranded = frozenset(u for u in left if will_last(left[u]))
         self._outcome.unfinished |= not self.records.forget_the_rest() or left.keys() != stranded

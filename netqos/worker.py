@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from netqos import htb, nftables
+from netqos.applied import Applied, explain, lost_a_race
 from netqos.bypass import BypassWatch
 from netqos.datapath import Hints, Means, anything_left, reconcile
 from netqos.directions import DIRECTIONS, EGRESS, Direction
 from netqos.interiors import NEIGHBOURS_LAG_S, Interiors
 from netqos.model import Audit, Journal, Processes, Shaping, Status
 from netqos.netlink import Events, Netlink
-from netqos.outcome import Outcome, explain, lost_a_race
 from netqos.pace import Pace
 from netqos.regulator import Regulator
 from netqos.tc import Tc
@@ -42,7 +42,7 @@ class Worker:
         self._interiors = Interiors(audit, processes)
         self._blindness: str | None = None
         self._wanted: Shaping | None = None
-        self._outcome = Outcome()
+        self._outcome = Applied()
         self._netlink: Netlink | None = None
         self._events: Events | None = None
         self._ruleset_events: nftables.RulesetEvents | None = None
@@ -128,7 +128,7 @@ class Worker:
     def start_over(self, error: Exception) -> Status:
         """After an unforeseen error nothing held is trusted. A later pass reads it all again."""
         self._effective = {}
-        self._outcome = Outcome(problem=explain(error), refused=True)
+        self._outcome = Applied(problem=explain(error), refused=True)
         self._pass_due_s = time.monotonic() + _RETRY_FAILED_S
         self.leave()
         return Status(problem=self._outcome.problem)
@@ -198,9 +198,9 @@ class Worker:
         if self._outcome.stranded:
             self._pass_due_s = min(self._pass_due_s, self._passed_at_s + _RETRY_STRANDED_S)
 
-    def _reconcile(self) -> Outcome:
+    def _reconcile(self) -> Applied:
         if self._wanted is None and self._netlink is None and not anything_left(self._journal):
-            return Outcome()
+            return Applied()
         self._netlink = self._netlink or Netlink()
         if self._wanted is not None:
             self._events = self._events or Events()

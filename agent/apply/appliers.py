@@ -3,18 +3,15 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from agent.apply.announcer import Announcer
 from agent.apply.audit import Audit
 from agent.apply.cgroup_writer import CgroupWriter
-from agent.apply.hold_teller import HoldTeller
 from agent.apply.network import NetworkWriter
 from agent.apply.reclaimer import Reclaimer
 from agent.apply.scheduler_writer import SchedulerWriter
 from agent.apply.thread_writer import ThreadWriter
-from agent.model.decision import Action, Decision
 from agent.model.observation import Observation
-from agent.model.plan import EvictionOrder, NodeGoal, Notice, Plan
-from agent.model.story import Kind
+from agent.model.plan import EvictionOrder, NodeGoal, Plan
+from agent.model.statement import Statement
 from agent.store.ledger import Ledger
 
 
@@ -37,29 +34,22 @@ class Appliers:
         self._api = api
         self._cgroups = CgroupWriter(ledger, audit)
         self._reclaimer = Reclaimer(audit)
-        self._holds = HoldTeller(audit)
         self._scheduler = SchedulerWriter(scheduler_path, ledger, audit)
         self.threads = ThreadWriter(ledger, audit)
         self.audit = audit
-        self.announcer = Announcer(audit)
         self.network = NetworkWriter(ledger, audit, wake)
 
-    def apply(self, seen: Observation, plan: Plan, writes_node: bool) -> list[Notice]:
-        """Returns the plan's notices, and those of what could not be done."""
+    def apply(self, seen: Observation, plan: Plan, writes_node: bool) -> list[Statement]:
+        """Returns warnings of what could not be done."""
         self._api.submit(plan.node if writes_node else None, plan.evictions, plan.may_evict)
-        notices = list(plan.notices)
-        for remark in plan.remarks:
-            figures = {"message": remark.message}
-            self.audit.tell(Decision(Action.INFORM, remark.subject, figures, kind=Kind.NOTE))
+        warnings = []
         if seen.tree:
-            notices += self._cgroups.apply(seen.tree, seen.snapshot, plan, seen.directories)
+            warnings += self._cgroups.apply(seen.tree, seen.snapshot, plan, seen.directories)
             self._reclaimer.apply(seen.tree.files, seen.snapshot, plan.reclaims)
-            self._holds.follow(plan.holds, seen.snapshot)
-        self.announcer.follow_budget(plan.budget)
-        notices += self.threads.apply(seen, plan)
+        warnings += self.threads.apply(seen, plan)
         features = frozenset() if self.threads.is_failing else plan.host_features
-        notices += self._scheduler.apply(seen.snapshot.node.reference, features)
-        return notices + self.network.apply(seen, plan)
+        warnings += self._scheduler.apply(seen.snapshot.node.reference, features)
+        return warnings + self.network.apply(seen, plan)
 
     def finish(self) -> None:
         """Ends the work in the background, so that nothing lands after the last tick."""

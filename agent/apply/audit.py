@@ -2,17 +2,19 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from agent.model.decision import Action, Decision, Importance, Result
-from agent.model.story import Kind
+from msgspec.structs import replace
+
+from agent.apply.news import News
+from agent.model.snapshot import Snapshot
+from agent.model.statement import Importance, Result, Statement
 
 log = logging.getLogger(__name__)
 
-Listener = Callable[[Decision], None]  # Called from any thread.
+Listener = Callable[[Statement], None]  # Called from any thread.
 
-_REMEMBERED_DRY_RUNS = 4096
 _LOG_LEVELS = {Importance.WARNING: logging.WARNING, Importance.ERROR: logging.ERROR}
 
 
@@ -21,47 +23,44 @@ class Audit:
         self._listeners = listeners
         self.dry_run = dry_run
         self._lock = threading.Lock()
-        self._last_dry_run: dict[tuple[object, ...], str] = {}
+        self._rehearsed, self._standing = News(), News()
 
-    def change(self, decision: Decision, write: Callable[[], object]) -> bool:
+    def change(self, statement: Statement, write: Callable[[], object]) -> bool:
         """Calls `write` and lets its errors through. Returns False in a dry run."""
         if self.dry_run:
-            if self._is_news(rehearsed := replace(decision, result=Result.DRY_RUN)):
+            # Nothing changes in a dry run, so the same write comes back on every tick.
+            rehearsed = replace(statement, result=Result.DRY_RUN)
+            with self._lock:
+                is_news = self._rehearsed.is_news(rehearsed, time.monotonic())
+            if is_news:
                 self.tell(rehearsed)
             return False
         try:
             write()
         except Exception:
-            self.tell(replace(decision, result=Result.FAILED, event=None))
+            self.tell(replace(statement, result=Result.FAILED))
             raise
-        self.tell(decision)
+        self.tell(statement)
         return True
 
-    def tell(self, decision: Decision) -> None:
-        """For a decision that takes no write. A dry run sends no events, and keeps no record."""
+    def follow(self, statements: tuple[Statement, ...], snapshot: Snapshot) -> None:
+        """Takes all that is true on this tick, and tells what is news."""
+        live_uids = snapshot.roster.live_batch_uids
+        for each in self._standing.follow(statements, snapshot.now, live_uids):
+            is_held_back = self.dry_run and each.importance is Importance.ROUTINE
+            self.tell(replace(each, result=Result.DRY_RUN) if is_held_back else each)
+
+    def tell(self, statement: Statement) -> None:
+        """A dry run sends no events, and keeps no record."""
+        statement = replace(statement, time=time.time())
         if self.dry_run:
-            decision = replace(decision, event=None, kind=None)
+            statement = replace(statement, kind=None, is_rehearsed=True)
         for listener in self._listeners:
-            listener(decision)
-
-    def say(self, action: Action, message: str) -> None:
-        kind = Kind.NOTE if action is Action.INFORM else Kind.WARNING
-        self.tell(Decision(action, None, {"message": message}, kind=kind))
-
-    def _is_news(self, decision: Decision) -> bool:
-        """Nothing changes in a dry run, so the same decision comes back on every tick."""
-        key = decision.subject, decision.part
-        with self._lock:
-            if self._last_dry_run.get(key) == decision.what:
-                return False
-            if len(self._last_dry_run) >= _REMEMBERED_DRY_RUNS:
-                del self._last_dry_run[next(iter(self._last_dry_run))]
-            self._last_dry_run[key] = decision.what
-        return True
+            listener(statement)
 
 
-def write_to_log(decision: Decision) -> None:
-    level = _LOG_LEVELS.get(decision.action.importance, logging.INFO)
-    level = level if decision.is_shown else logging.DEBUG
-    if decision.result in (Result.DONE, Result.DRY_RUN) and log.isEnabledFor(level):
-        log.log(level, "%s%s", decision.what, decision.reason and f", because {decision.reason}")
+def write_to_log(statement: Statement) -> None:
+    level = _LOG_LEVELS.get(statement.importance, logging.INFO)
+    level = level if statement.is_shown else logging.DEBUG
+    if statement.result in (Result.DONE, Result.DRY_RUN) and log.isEnabledFor(level):
+        log.log(level, "%s%s", statement.heading, statement.why and f", because {statement.why}")

@@ -2,7 +2,8 @@
 
 from agent.model.entry import Entry, PodEntries
 from agent.model.plan import PodPlan, Setting
-from cgroups.knobs import DISK_CAPS, Knob, Trait
+from agent.store import migrations
+from cgroups.knobs import Knob, Trait
 from cgroups.model import IDLE, UNLIMITED, Group, PodGroups, is_tighter
 from cgroups.ordering import Write, in_safe_order
 
@@ -16,7 +17,7 @@ def reconcile(
     writes = []
     entries: PodEntries = {}
     for group in pod.groups:
-        kept = _entries_of(group, pod, recorded)
+        kept = migrations.entries_of(group, pod, recorded)
         for knob, current in group.values.items():
             entry = kept.pop(knob, None)
             is_first = entry is None
@@ -32,7 +33,9 @@ def reconcile(
                 if knob is Knob.CPUS:  # Never one more, and a pod's own cores stay its own.
                     value = value & before or before
                 if value != current:
-                    writes.append(Write(group, knob, value, setting.reason, setting.is_volatile))
+                    writes.append(
+                        Write(group, knob, value, str(setting.reason), setting.is_volatile)
+                    )
                 if (written := {value, current} if entry else {value}) != {before}:
                     kept[knob] = Entry(before, tuple(sorted(written)), setting.is_volatile)
                 continue
@@ -48,19 +51,6 @@ def reconcile(
         if kept:
             entries[group.path] = kept
     return in_safe_order(writes), entries
-
-
-def _entries_of(group: Group, pod: PodGroups, recorded: PodEntries) -> dict[Knob, Entry]:
-    """What the ledger has for the group, counting the forms that earlier releases wrote."""
-    entries = dict(recorded.get(group.path, {}))
-    if group.disk:  # A cap was one entry for all disks.
-        common = recorded.get(group.cgroup, {})
-        return {knob: common[knob] for knob in DISK_CAPS & common.keys()} | entries
-    if any(each.disk for each in pod.groups):
-        entries = {knob: entry for knob, entry in entries.items() if knob not in DISK_CAPS}
-    if waits := recorded.get("", {}).get(Knob.OOM_WAIT):  # New containers inherited it.
-        entries.setdefault(Knob.OOM_WAIT, waits)
-    return entries
 
 
 def _before(group: Group, knob: Knob, setting: Setting, is_first: bool) -> int:

@@ -10,10 +10,10 @@ from functools import partial
 from agent.apply.audit import Audit
 from agent.apply.cgroup_diff import reconcile
 from agent.apply.process_writer import ProcessWriter
-from agent.model.decision import Action, Decision
 from agent.model.entry import PodEntries
-from agent.model.plan import Notice, Plan, PodPlan
+from agent.model.plan import Plan, PodPlan
 from agent.model.snapshot import Snapshot
+from agent.model.statement import EventReason, Importance, Statement, Target, warning
 from agent.store.ledger import Ledger
 from cgroups import cpus
 from cgroups.files import CgroupFiles
@@ -30,7 +30,7 @@ _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 4
 _SLOW_WRITE_S = 10
 # One failure is usually a race with the runtime, or with a cgroup that is still being removed.
-_FAILURES_BEFORE_NOTICE = 3
+_FAILURES_BEFORE_WARNING = 3
 
 _Key = tuple[str, str, Knob, int]
 
@@ -68,11 +68,11 @@ class CgroupWriter:
         snapshot: Snapshot,
         plan: Plan,
         existing_uids: Collection[str],
-    ) -> list[Notice]:
+    ) -> list[Statement]:
         """A pod that the snapshot lacks keeps what it has, for as long as its cgroup exists."""
         if self._done and self._done[0] is plan.cgroups and self._done[1] is existing_uids:
             return []
-        notices = self._processes.apply(snapshot, plan)
+        warnings = self._processes.apply(snapshot, plan)
         self._ledger.forget_pods_except({*existing_uids, TIERS_UID})
         entries: dict[str, PodEntries] = {}
         subjects = [
@@ -108,24 +108,24 @@ class CgroupWriter:
             # An unlimited batch pod is worse than a limit that outlives a crash; burst can wait.
             work = [each for each in work if each[2].knob is not Knob.BURST or each[2].tightens]
             message = f"Cannot save the ledger ({error.strerror}); no new CPU burst is granted"
-            notices.append(Notice(snapshot.node.reference, "LedgerNotSaved", message))
+            warnings.append(warning(snapshot.node.reference, EventReason.LEDGER_NOT_SAVED, message))
 
-        self._done = None if work or unfinished or notices else (plan.cgroups, existing_uids)
+        self._done = None if work or unfinished or warnings else (plan.cgroups, existing_uids)
         files = tree.files
         earlier, self._attempts = self._attempts, unfinished
         for reference, groups, write in work:
             key = (groups.uid, write.group.path, write.knob, write.value)
             attempts = self._attempts[key] = earlier.get(key) or _Attempts()
-            notices += self._attempt(files, reference, groups, write, attempts, snapshot.now)
+            warnings += self._attempt(files, reference, groups, write, attempts, snapshot.now)
             if not self._audit.dry_run:
                 tree.expire(groups.uid)
-            if attempts.failures >= _FAILURES_BEFORE_NOTICE:
+            if attempts.failures >= _FAILURES_BEFORE_WARNING:
                 message = (
                     f"Cannot set {files.file_name(write.knob)} of {_group_name(write)} "
                     f"to {_shown(write.knob, write.value)}: {attempts.cause}"
                 )
-                notices.append(Notice(reference, "CgroupWriteFailed", message))
-        return notices
+                warnings.append(warning(reference, EventReason.CGROUP_WRITE_FAILED, message))
+        return warnings
 
     def finish_slow_writes(self) -> None:
         wait([each.running for each in self._attempts.values() if each.running], _SLOW_WRITE_S)
@@ -139,14 +139,15 @@ class CgroupWriter:
         write: Write,
         attempts: _Attempts,
         now: float,
-    ) -> list[Notice]:
+    ) -> list[Statement]:
         directory = f"{groups.directory}/{write.group.cgroup}"
 
-        decision = Decision(
-            Action.ADJUST if write.is_routine else Action.SET,
+        told = Statement(
             reference,
-            {"old": _shown(write.knob, write.old_value), "new": _shown(write.knob, write.value)},
+            f"{_shown(write.knob, write.old_value)} -> {_shown(write.knob, write.value)}",
             write.reason,
+            Importance.QUIET if write.is_routine else Importance.ROUTINE,
+            Target.CGROUP,
             f", {files.file_name(write.knob)} of {_group_name(write)}",
         )
         put = partial(files.write, directory, write.knob, write.value, write.group.disk)
@@ -157,9 +158,9 @@ class CgroupWriter:
             elif now < attempts.retry_at:
                 return []
             elif _needs_reclaim(files, directory, write):
-                attempts.running = self._slow_writer.submit(self._audit.change, decision, put)
+                attempts.running = self._slow_writer.submit(self._audit.change, told, put)
             else:
-                self._audit.change(decision, put)
+                self._audit.change(told, put)
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and has_vanished(error):
                 return []

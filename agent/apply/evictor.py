@@ -6,16 +6,17 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from dataclasses import replace
 from typing import NamedTuple
 
-from agent.apply.allowance import Allowance
+from msgspec.structs import replace
+
 from agent.apply.audit import Audit
-from agent.model.decision import Action, Decision, Event, Result
+from agent.apply.token_bucket import TokenBucket
 from agent.model.names import CPU
 from agent.model.plan import EvictionOrder, Victim
+from agent.model.statement import EventReason, Importance, Result, Statement, Target
 from agent.model.story import Kind
-from agent.model.wording import amount, without_pod_names
+from agent.model.wording import amount
 from kube.client import Api, ApiError
 
 # For this long an evicted pod may still look alive in the watch.
@@ -43,8 +44,8 @@ class _Request(NamedTuple):
 class Evictor:
     """One thread may carry out ordinary orders while another carries out emergency ones."""
 
-    def __init__(self, api: Api, audit: Audit, allowance: Allowance) -> None:
-        self._allowance = allowance
+    def __init__(self, api: Api, audit: Audit, rate: TokenBucket) -> None:
+        self._rate = rate
         self._limited_at = -math.inf
         self._api = api
         self._audit = audit
@@ -68,7 +69,7 @@ class Evictor:
                 return
             if self._is_evicted(victim):
                 continue
-            if not (order.is_emergency or self._allowance.has_room()):
+            if not (order.is_emergency or self._rate.has_room()):
                 self._defer(victim, order)
                 return
             if (self._evict_urgently if order.is_emergency else self._evict)(victim, order):
@@ -99,13 +100,11 @@ class Evictor:
         return is_granted
 
     def _defer(self, victim: Victim, order: EvictionOrder) -> None:
-        self._audit.tell(replace(_decision(victim, order), result=Result.DEFERRED, event=None))
+        self._audit.tell(replace(_write(victim, order), result=Result.DEFERRED))
         earlier_at, self._limited_at = self._limited_at, time.monotonic()
         if self._limited_at - earlier_at > _WATCH_LAG_S:
-            why = f"--max-evictions-per-minute is {self._allowance.per_minute}"
-            self._audit.tell(
-                Decision(Action.WARN, None, {"message": "further evictions wait"}, why)
-            )
+            why = f"--max-evictions-per-minute is {self._rate.per_minute}"
+            self._audit.tell(Statement(None, "further evictions wait", why, Importance.WARNING))
 
     def _is_evicted(self, victim: Victim) -> bool:
         """Evicting a pod again shortens its grace period."""
@@ -127,7 +126,7 @@ class Evictor:
         sent_at = time.monotonic()
         try:
             evicted = self._audit.change(
-                _decision(victim, order), lambda: self._api.create(path, eviction)
+                _write(victim, order), lambda: self._api.create(path, eviction)
             )
         except ApiError as error:
             if _is_gone(error):
@@ -138,38 +137,44 @@ class Evictor:
             if _is_server_trouble(error):
                 raise
             if is_first:
-                refusal = {"message": f"the eviction was refused: {error}"}
-                self._audit.tell(
-                    Decision(Action.WARN, pod, refusal, order.reason, kind=Kind.EVICTION_REFUSED)
-                )
+                what, kind = f"the eviction was refused: {error}", Kind.EVICTION_REFUSED
+                self._audit.tell(Statement(pod, what, order.cause, Importance.WARNING, kind=kind))
             return False
         if evicted:
             if not order.is_emergency:
-                self._allowance.take()
+                self._rate.take()
             with self._lock:
                 self._evicted[pod.uid] = time.monotonic(), victim.grace_period_s
+            message = order.cause.event_message
+            self._audit.tell(
+                Statement(pod, message, "", Importance.QUIET, event=EventReason.EVICTED)
+            )
             self._audit.tell(_details(victim, order))
         return True
 
 
-def _decision(victim: Victim, order: EvictionOrder) -> Decision:
-    figures = {"grace_s": victim.grace_period_s, "frees": victim.frees, "needed": order.needed or 0}
-    event = Event(victim.reference, "Evicted", order.message)
-    return Decision(Action.EVICT, victim.reference, figures, order.reason, event=event)
+def _write(victim: Victim, order: EvictionOrder) -> Statement:
+    what = f"evict with {victim.grace_period_s} s of grace"
+    return Statement(victim.reference, what, order.cause, target=Target.EVICTION)
 
 
-def _details(victim: Victim, order: EvictionOrder) -> Decision:
+def _details(victim: Victim, order: EvictionOrder) -> Statement:
     """A second event has the figures, since alerts match on the first one's message."""
-    message = f"it was evicted with {victim.grace_period_s} s of grace"
+    what = f"it was evicted with {victim.grace_period_s} s of grace"
     figures = {"grace_s": victim.grace_period_s}
     if resource := order.resource:
-        message += f", to free {amount(resource, victim.frees)} of {resource}"
+        what += f", to free {amount(resource, victim.frees)} of {resource}"
         unit = "millicores" if resource == CPU else "bytes"
         figures |= {f"frees_{unit}": victim.frees, f"needed_{unit}": order.needed or 0}
-    pod, why = victim.reference, without_pod_names(order.reason)
-    event = Event(pod, "EvictionDetails", f"I{message[1:]}, because {why}", warning=False)
-    said: dict[str, int | str] = {"message": message, **figures}
-    return Decision(Action.RECORD, pod, said, order.reason, event=event, kind=Kind.EVICTED)
+    return Statement(
+        victim.reference,
+        what,
+        order.cause,
+        Importance.QUIET,
+        event=EventReason.EVICTION_DETAILS,
+        kind=Kind.EVICTED,
+        figures=figures,
+    )
 
 
 def _is_gone(error: ApiError) -> bool:

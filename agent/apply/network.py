@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agent.apply.audit import Audit
-from agent.model.decision import Action, Decision
-from agent.model.names import SKIPPED, UNAVAILABLE
 from agent.model.observation import Observation
-from agent.model.plan import Notice, Plan
+from agent.model.plan import Plan
+from agent.model.statement import EventReason, Importance, Statement, Target, warning
+from agent.policy import network
 from agent.store.ledger import Ledger
 from cgroups import processes
 from kube.objects import Reference
@@ -32,41 +32,41 @@ class NetworkWriter:
     def has_changes(self) -> bool:
         return not self._audit.dry_run and (self._wants_shaping or not self.shaper.status().settled)
 
-    def apply(self, seen: Observation, plan: Plan) -> list[Notice]:
+    def apply(self, seen: Observation, plan: Plan) -> list[Statement]:
         if self._audit.dry_run:
             self._rehearse(plan.shaping)
             return []
         self._seen, self._wants_shaping = seen, plan.shaping is not None
         self.shaper.want(plan.shaping and self._with_processes(plan.shaping))
         status, snapshot = self.shaper.status(), seen.snapshot
-        notices = [
-            Notice(pod.reference, SKIPPED, f"Network QoS is skipped: {status.skipped[pod.uid]}")
+        warnings = [
+            network.skipped(pod.reference, status.skipped[pod.uid])
             for pod in (snapshot.pods if status.skipped else ())
             if pod.uid in status.skipped and snapshot.is_live(pod)
         ]
         if status.problem:
-            message = f"BE traffic is not shaped: {status.problem}"
-            notices.append(Notice(snapshot.node.reference, UNAVAILABLE, message))
+            warnings.append(network.unavailable(snapshot.node.reference, status.problem))
         if status.blindness:
-            message = (
-                f"The cap cannot follow online traffic: {status.blindness}, so BE pods are held at "
-                "the low rate. Name the right devices in networkQosConfig.uplinks"
+            why = (
+                f"{status.blindness}, so BE pods are held at the low rate. Name the right devices "
+                "in networkQosConfig.uplinks"
             )
-            notices.append(Notice(snapshot.node.reference, UNAVAILABLE, message))
-        notices += [
-            Notice(pod.reference, "ShapingNotUndone", _STRANDED)
+            what = "The cap cannot follow online traffic"
+            warnings.append(network.unavailable(snapshot.node.reference, why, what))
+        warnings += [
+            warning(pod.reference, EventReason.SHAPING_NOT_UNDONE, _STRANDED)
             for pod in (snapshot.pods if status.stranded else ())
             if pod.uid in status.stranded
         ]
         if status.journal_failure:
             message = f"Cannot save the ledger ({status.journal_failure}); new shaping waits"
-            notices.append(Notice(snapshot.node.reference, "LedgerNotSaved", message))
-        return notices
+            warnings.append(warning(snapshot.node.reference, EventReason.LEDGER_NOT_SAVED, message))
+        return warnings
 
     def _change(self, change: Change, write: Callable[[], None]) -> None:
-        action = Action.MOVE_CAP if change.is_routine else Action.SHAPE
-        figures = {**change.figures, "what": change.what}
-        self._audit.change(Decision(action, None, figures, change.why), write)
+        importance = Importance.QUIET if change.is_routine else Importance.NOTABLE
+        told = Statement(None, change.what, change.why, importance, Target.NETWORK)
+        self._audit.change(told, write)
 
     def _rehearse(self, shaping: Shaping | None) -> None:
         if shaping is None:
@@ -75,11 +75,11 @@ class NetworkWriter:
             (10**4, "% of the uplink's speed") if shaping.per_link_mbps else (10**6, " Mbit/s")
         )
         low, high = shaping.rates.low_bps // scale, shaping.rates.high_bps // scale
-        figures: dict[str, int | str] = {"low": low, "high": high, "unit": unit}
+        what, why = f"share a cap of {low} to {high}{unit}", "it is a BE pod"
         for target in shaping.targets:
             pod, part = Reference("Pod", target.name), ", ingress and egress"
-            decision = Decision(Action.SHARE_CAP, pod, figures, "it is a BE pod", part)
-            self._audit.change(decision, lambda: None)
+            told = Statement(pod, what, why, Importance.ROUTINE, Target.NETWORK, part)
+            self._audit.change(told, lambda: None)
 
     def _with_processes(self, shaping: Shaping) -> Shaping:
         """A pod can send seconds before its status has an address. Its processes lead to it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from agent.model.causes import Cause
 from agent.model.names import MANAGED_LABEL, STATE_ANNOTATION, TAINT_KEY
 from agent.model.node import NodeView, is_our_taint
 from agent.model.plan import NodeGoal, Offer
@@ -16,8 +17,7 @@ class Patch:
     subresource: str
     body: dict[str, Any]
     what: str
-    why: str
-    figures: Mapping[str, int]
+    why: Cause | str
 
 
 def patches(goal: NodeGoal) -> list[Patch]:
@@ -64,7 +64,9 @@ def _metadata_patch(goal: NodeGoal) -> Patch | None:
     if node.annotations.get(STATE_ANNOTATION) != state:
         metadata["annotations"] = {STATE_ANNOTATION: state}
         changes.append(f"{'update' if state else 'remove'} {STATE_ANNOTATION}")
-    why = "that records what is Pumice's to undo" if goal.managed else "nothing is left to undo"
+    why: Cause | str = "nothing is left to undo"
+    if goal.managed:
+        why = "that records what is Pumice's to undo"
     if goal.tainted != node.tainted:
         taints = [taint for taint in node.taints if not is_our_taint(taint)]
         if goal.tainted:
@@ -72,7 +74,7 @@ def _metadata_patch(goal: NodeGoal) -> Patch | None:
         body["spec"] = {"taints": taints}
         changes.insert(0, f"{'add' if goal.tainted else 'remove'} taint {TAINT_KEY}")
         why = goal.taint_reason
-    return Patch("", body, "; ".join(changes), why, {"tainted": goal.tainted}) if changes else None
+    return Patch("", body, "; ".join(changes), why) if changes else None
 
 
 def _status_patch(node: NodeView, changed: Mapping[str, Offer]) -> Patch | None:
@@ -88,5 +90,4 @@ def _status_patch(node: NodeView, changed: Mapping[str, Offer]) -> Patch | None:
             for name in changed
         ),
         "; ".join(dict.fromkeys(offer.reason for offer in changed.values())),
-        {name: offer.value or 0 for name, offer in changed.items()},
     )

@@ -5,13 +5,14 @@ from functools import partial
 
 from agent.apply import node_diff
 from agent.apply.audit import Audit
-from agent.model.decision import Action, Decision, Event
 from agent.model.names import TAINT_KEY
 from agent.model.plan import NodeGoal
+from agent.model.statement import EventReason, Importance, Statement, Target
 from agent.model.story import Kind
-from agent.model.wording import without_pod_names
 from kube.client import Api, ApiError
 from kube.objects import Node
+
+_STATUS, _METADATA = (Importance.ROUTINE, " status"), (Importance.NOTABLE, "")
 
 
 def write_node(api: Api, audit: Audit, goal: NodeGoal, decode: Callable[[bytes], Node]) -> bool:
@@ -32,11 +33,9 @@ def write_node(api: Api, audit: Audit, goal: NodeGoal, decode: Callable[[bytes],
 
     try:
         for patch in node_diff.patches(goal):
-            action, part = (Action.OFFER, " status") if patch.subresource else (Action.MARK, "")
-            decision = Decision(
-                action, node, {"changes": patch.what, **patch.figures}, patch.why, part
-            )
-            if audit.change(decision, partial(send, patch)) and "spec" in patch.body:
+            importance, part = _STATUS if patch.subresource else _METADATA
+            told = Statement(node, patch.what, patch.why, importance, Target.NODE, part)
+            if audit.change(told, partial(send, patch)) and "spec" in patch.body:
                 audit.tell(_taint_changed(goal))
     except ApiError as error:
         if error.status != 409 or decode(api.get(path)).metadata.resource_version == version:
@@ -45,15 +44,11 @@ def write_node(api: Api, audit: Audit, goal: NodeGoal, decode: Callable[[bytes],
     return True
 
 
-def _taint_changed(goal: NodeGoal) -> Decision:
-    node, why = goal.based_on.reference, goal.taint_reason
-    verb, reason, kind = (
-        ("added", "NodeTainted", Kind.TAINTED)
+def _taint_changed(goal: NodeGoal) -> Statement:
+    verb, event, kind = (
+        ("added", EventReason.NODE_TAINTED, Kind.TAINTED)
         if goal.tainted
-        else ("removed", "NodeUntainted", Kind.UNTAINTED)
+        else ("removed", EventReason.NODE_UNTAINTED, Kind.UNTAINTED)
     )
-    message = f"taint {TAINT_KEY} was {verb}"
-    event = Event(
-        node, reason, f"The {message}, because {without_pod_names(why)}", warning=goal.tainted
-    )
-    return Decision(Action.RECORD, node, {"message": f"the {message}"}, why, event=event, kind=kind)
+    node, what = goal.based_on.reference, f"the taint {TAINT_KEY} was {verb}"
+    return Statement(node, what, goal.taint_reason, Importance.QUIET, event=event, kind=kind)

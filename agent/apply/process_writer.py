@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 from agent.apply.audit import Audit
 from agent.model import wording
-from agent.model.decision import Action, Decision
+from agent.model.causes import Cause
 from agent.model.names import MEMORY
-from agent.model.plan import Notice, Plan
+from agent.model.plan import Plan
 from agent.model.snapshot import Snapshot
+from agent.model.statement import EventReason, Statement, Target, warning
 from agent.store.ledger import Ledger
 from cgroups import processes
 from cgroups.files import CgroupFiles
@@ -26,10 +27,10 @@ class ProcessWriter:
         self._audit = audit
         self._killed: set[ProcessId] = set()
 
-    def apply(self, snapshot: Snapshot, plan: Plan) -> list[Notice]:
+    def apply(self, snapshot: Snapshot, plan: Plan) -> list[Statement]:
         """A process is stopped only once it is in the ledger, so any agent can resume it."""
         wanted = {uid: each.signals for uid, each in plan.cgroups.items() if each.signals.reason}
-        recorded, notices = self._ledger.stopped(), []
+        recorded, warnings = self._ledger.stopped(), []
         references = {pod.uid: pod.reference for pod in snapshot.pods} if wanted or recorded else {}
         for uid in wanted.keys() | recorded.keys():
             pod = references.get(uid, Reference("Pod", uid))
@@ -41,14 +42,14 @@ class ProcessWriter:
                     self._ledger.set_stopped(uid, stopped | staying)
                     self._send(pod, staying - stopped, signal.SIGSTOP, signals.reason)
             except OSError as error:
-                notices.append(_refusal(pod, error))
+                warnings.append(_refusal(pod, error))
             try:
                 self._send(pod, stopped - staying, signal.SIGCONT, "it need not wait any longer")
                 self._ledger.set_stopped(uid, self._ledger.stopped().get(uid, stopped) & staying)
             except OSError as error:
-                notices.append(_refusal(pod, error))
+                warnings.append(_refusal(pod, error))
         self._killed = {each for signals in wanted.values() for each in signals.killed}
-        return notices
+        return warnings
 
     def resume_all(self) -> None:
         """For a new agent, which may not get as far as a plan."""
@@ -59,7 +60,7 @@ class ProcessWriter:
 
     def kill_for_limit(
         self, files: CgroupFiles, pod: Reference, pod_directory: str, group: Group, limit_bytes: int
-    ) -> list[Notice]:
+    ) -> list[Statement]:
         """cgroup v1 refuses a limit below what is in use, where v2 kills. This does as v2 does."""
         try:
             held_bytes = files.memory_use(f"{pod_directory}/{group.path}").held_bytes
@@ -81,10 +82,14 @@ class ProcessWriter:
         except OSError as error:
             return [_refusal(pod, error)]
         message = f"A process was killed, because the pod or a container took more than {limit}"
-        return [Notice(pod, "MemoryLimitExceeded", message)] if largest else []
+        return [warning(pod, EventReason.MEMORY_LIMIT_EXCEEDED, message)] if largest else []
 
     def _send(
-        self, pod: Reference, targets: Collection[ProcessId], number: signal.Signals, why: str
+        self,
+        pod: Reference,
+        targets: Collection[ProcessId],
+        number: signal.Signals,
+        why: Cause | str,
     ) -> None:
         def send() -> None:
             for target in targets:
@@ -94,13 +99,13 @@ class ProcessWriter:
                     processes.send(target, number)
 
         if targets:
-            figures: dict[str, int | str] = {"verb": _VERBS[number], "processes": len(targets)}
-            self._audit.change(Decision(Action.SIGNAL, pod, figures, why), send)
+            what = f"{_VERBS[number]} {len(targets)} process(es)"
+            self._audit.change(Statement(pod, what, why, target=Target.CGROUP), send)
 
 
-def _refusal(pod: Reference, error: OSError) -> Notice:
+def _refusal(pod: Reference, error: OSError) -> Statement:
     message = (
         f"Cannot signal its processes ({error.strerror}): the agent needs the KILL capability "
         "and a writable state directory"
     )
-    return Notice(pod, "CgroupWriteFailed", message)
+    return warning(pod, EventReason.CGROUP_WRITE_FAILED, message)

@@ -5,9 +5,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from agent.apply.audit import Audit
-from agent.model.decision import Action, Decision
 from agent.model.plan import Reclaim
 from agent.model.snapshot import Snapshot
+from agent.model.statement import Statement, Target
 from cgroups.files import CgroupFiles
 from kube.objects import Reference
 
@@ -42,8 +42,8 @@ class Reclaimer:
     def _run(self, files: CgroupFiles, steps: list[tuple[Reference, str, int]]) -> None:
         for pod, directory, amount_bytes in steps:
             why = "memory is short, and BE pods give up their page cache first"
-            decision = Decision(Action.RECLAIM, pod, {"mebibytes": amount_bytes // 2**20}, why)
+            told = Statement(pod, f"reclaim {amount_bytes // 2**20}Mi", why, target=Target.CGROUP)
             try:
-                self._audit.change(decision, partial(files.reclaim, directory, amount_bytes))
+                self._audit.change(told, partial(files.reclaim, directory, amount_bytes))
             except OSError as error:
                 log.debug("%s: reclaiming failed: %s", pod, error)

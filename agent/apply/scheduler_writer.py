@@ -4,8 +4,7 @@ from collections.abc import Set
 from functools import partial
 
 from agent.apply.audit import Audit
-from agent.model.decision import Action, Decision
-from agent.model.plan import Notice
+from agent.model.statement import EventReason, Statement, Target, warning
 from agent.model.story import Kind
 from agent.store.ledger import Ledger
 from cgroups import scheduler
@@ -19,7 +18,7 @@ class SchedulerWriter:
     def __init__(self, path: str, ledger: Ledger, audit: Audit) -> None:
         self._path, self._ledger, self._audit = path, ledger, audit
 
-    def apply(self, node: Reference, wanted: Set[str]) -> list[Notice]:
+    def apply(self, node: Reference, wanted: Set[str]) -> list[Statement]:
         """A feature that someone else had set, or that the kernel lacks, is left alone."""
         if not (wanted or self._ledger.scheduler_features()):
             return []
@@ -35,11 +34,15 @@ class SchedulerWriter:
         except OSError as error:
             verb = "tune" if wanted else "restore"
             cause = scheduler.refusal(self._path) or error.strerror
-            return [Notice(node, "HostTuningFailed", f"Cannot {verb} the scheduler: {cause}")]
+            return [
+                warning(
+                    node, EventReason.HOST_TUNING_FAILED, f"Cannot {verb} the scheduler: {cause}"
+                )
+            ]
         return []
 
     def _set(self, node: Reference, feature: str, why: str) -> None:
-        figures = {"old": scheduler.opposite(feature), "new": feature}
+        what = f"{scheduler.opposite(feature)} -> {feature}"
         part = f", scheduler feature {feature.removeprefix('NO_')}"
-        decision = Decision(Action.TUNE, node, figures, why, part, kind=Kind.NOTE)
-        self._audit.change(decision, partial(scheduler.set_feature, self._path, feature))
+        told = Statement(node, what, why, target=Target.CGROUP, part=part, kind=Kind.NOTE)
+        self._audit.change(told, partial(scheduler.set_feature, self._path, feature))

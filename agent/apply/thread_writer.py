@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from agent.apply.audit import Audit
-from agent.model.decision import Action, Decision
 from agent.model.observation import Observation
-from agent.model.plan import Notice, Plan, Yielding
+from agent.model.plan import Plan, Yielding
+from agent.model.statement import EventReason, Importance, Statement, Target, warning
 from agent.store.ledger import Ledger
 from cgroups import threads
 from cgroups.model import Version
@@ -56,7 +56,7 @@ class ThreadWriter:
         self._has_news, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="threads", daemon=True)
 
-    def apply(self, seen: Observation, plan: Plan) -> list[Notice]:
+    def apply(self, seen: Observation, plan: Plan) -> list[Statement]:
         given = plan.yielding, seen.directories, self._ledger.yielding()
         if seen.tree and seen.snapshot.kernel.shows_processes and given != self._given:
             self._given, self._version = given, seen.tree.layout.version
@@ -65,7 +65,7 @@ class ThreadWriter:
             self._wake()
         if self._failure and self._pods:
             message = f"Cannot change how BE threads are scheduled: {self._failure}"
-            return [Notice(seen.snapshot.node.reference, "CPUQoSUnavailable", message)]
+            return [warning(seen.snapshot.node.reference, EventReason.CPU_QOS_UNAVAILABLE, message)]
         return []
 
     @property
@@ -143,17 +143,16 @@ class ThreadWriter:
             for thread in due:
                 threads.set_manner(thread, uid, manner)
 
-        decision = Decision(
-            Action.RESCHEDULE_MORE if pod.is_told else Action.RESCHEDULE,
+        how = f"yield, with {manner.value}" if manner else "run as before"
+        told = Statement(
             pod.reference,
-            {
-                "threads": len(due),
-                "how": f"yield, with {manner.value}" if manner else "run as before",
-            },
+            f"make {len(due)} {'more ' * pod.is_told}thread(s) {how}",
             "it is a BE pod" if manner else "Pumice no longer manages them",
+            Importance.QUIET if pod.is_told else Importance.ROUTINE,
+            Target.CGROUP,
         )
         try:
-            is_done = self._audit.change(decision, write)
+            is_done = self._audit.change(told, write)
         except OSError as error:
             hint = "; that takes the SYS_NICE capability" if error.errno == errno.EPERM else ""
             self._failure = f"{error.strerror}{hint}"

@@ -9,9 +9,8 @@ from agent.config.schedule import KEYS as SCHEDULE_KEYS
 from agent.config.schedule import Schedule, read_schedule
 from agent.config.sections import Config
 from kube.document.errors import DocumentError as ConfigError
-from kube.document.limits import Limits
-from kube.document.syntax import read_documents
-from kube.document.values import Value, Warnings, nearest
+from kube.document.syntax import Limits, line_of, read_documents
+from kube.document.values import Value, Warnings
 from kube.selectors import LabelSelector, Requirement
 from kube.text import quoted
 
@@ -24,7 +23,12 @@ _MAX_SCHEDULES = 50
 
 _TOP_KEYS = ("globalConfig", "nodesConfig")
 _ENTRY_KEYS = (*SECTIONS, "selector", "schedule")
-_RISKY_STEMS = {"sch": "schedule", "mod": "modeConfig", "dry": "modeConfig", "pau": "modeConfig"}
+# Ignored like other keys that are out of place, these would let a node go live, or run hot all day.
+_VITAL_HOMES = {
+    **dict.fromkeys(map(str.lower, SCHEDULE_KEYS), "schedule"),
+    **dict.fromkeys(map(str.lower, SECTIONS["modeConfig"]), "modeConfig"),
+    "schedule": HOMES["schedule"],
+}
 _SELECTOR_KEYS = ("matchLabels", "matchExpressions")
 _REQUIREMENT_KEYS = ("key", "operator", "values")
 
@@ -99,12 +103,15 @@ def parse(text: str, first_line: int = 1) -> Document:
     if not roots:
         raise ConfigError(first_line, "the document is empty; it needs globalConfig")
     if len(roots) > 1:
-        raise ConfigError(roots[1].line, "a second YAML document starts here; only one is allowed")
+        raise ConfigError(
+            line_of(roots[1]), "a second YAML document starts here; only one is allowed"
+        )
     root = Value(roots[0], "", Warnings())
     top = root.fields(_TOP_KEYS, HOMES)
     if "globalConfig" not in top:
-        raise _missing_global(root)
-    _refuse_risky_typos(top["globalConfig"], SECTIONS)
+        found = "".join(f"; found {quoted(key)}" for key in root.unknown_keys(_TOP_KEYS)[:1])
+        raise root.error(f"globalConfig is missing or null ({{}} gives the defaults){found}")
+    _refuse_misplaced(top["globalConfig"], SECTIONS)
     base = read_layer(top["globalConfig"].fields(SECTIONS, HOMES))
     entries = tuple(_entries(top["nodesConfig"])) if "nodesConfig" in top else ()
     windows = tuple(entry for entry in entries if entry.schedule)
@@ -112,14 +119,6 @@ def parse(text: str, first_line: int = 1) -> Document:
         raise top["nodesConfig"].error(f"more than the limit of {_MAX_SCHEDULES} schedules")
     plain = tuple(entry for entry in entries if not entry.schedule)
     return Document(root.warnings.lines(), base, plain, windows)
-
-
-def _missing_global(root: Value) -> ConfigError:
-    typos = (key for key in root.unknown_keys(_TOP_KEYS) if key.lower() not in HOMES)
-    typo = next(typos, "")
-    if nearest(typo, _TOP_KEYS) == "globalConfig":
-        return root.error(f"globalConfig is missing; found {quoted(typo)}")
-    return root.error("globalConfig is missing or null; {} gives the defaults")
 
 
 def _entries(nodes_config: Value) -> Iterator[_Entry]:
@@ -141,10 +140,10 @@ def _entries(nodes_config: Value) -> Iterator[_Entry]:
 
 
 def _entry(item: Value) -> _Entry | None:
-    _refuse_risky_typos(item, _ENTRY_KEYS)
+    _refuse_misplaced(item, _ENTRY_KEYS)
     fields = item.fields(_ENTRY_KEYS, HOMES)
     if "schedule" not in fields and "schedule" in map(str.lower, item.unknown_keys(())):
-        raise ConfigError(item.node.line, f"{item.path}.schedule is empty; indent its keys")
+        raise ConfigError(item.line, f"{item.path}.schedule is empty; indent its keys")
     schedule = read_schedule(fields.pop("schedule")) if "schedule" in fields else None
     written = fields.pop("selector", None)
     layer = read_layer(fields)
@@ -161,15 +160,18 @@ def _entry(item: Value) -> _Entry | None:
     return _Entry(selector, layer, schedule)
 
 
-def _refuse_risky_typos(written: Value, known: Collection[str]) -> None:
-    """Ignored like other unknown keys, these would let a node go live, or run hot all day."""
-    misplaced = {key.lower() for key in (*SCHEDULE_KEYS, *SECTIONS["modeConfig"], "schedule")}
-    for key in written.unknown_keys(known):
-        if key.lower() in misplaced:
-            home = HOMES.get(key.lower(), "schedule")
-            raise written.error(f"{quoted(key)} belongs in {home}")
-        if meant := _RISKY_STEMS.get(key.lower()[:3]):
-            raise written.error(f'unknown key {quoted(key)}; did you mean "{meant}"?')
+def _refuse_misplaced(written: Value, known: Collection[str]) -> None:
+    """Refuses a vital key that is among the sections, or in an object that is none of them."""
+    values = written.entries(with_nulls=True) if written.unknown_keys(known) else {}
+    for name in written.unknown_keys(known):
+        inner = values[name].unknown_keys(()) if values[name].is_object else ()
+        for key in (name, *inner):
+            if home := _VITAL_HOMES.get(key.lower()):
+                raise written.error(f"{quoted(key)} belongs in {home}")
+        if values[name].node.tag.endswith(":bool") and name.lower() not in HOMES:
+            raise written.error(
+                f"unknown switch {quoted(name)}; dryRun and pause are in modeConfig"
+            )
 
 
 def _selector(written: Value) -> LabelSelector:

@@ -44,7 +44,7 @@ _LOW_AND_HIGH = (
 )
 
 
-class Setting(NamedTuple):
+class Written(NamedTuple):
     value: bool | int | str
     path: str
     line: int
@@ -53,7 +53,7 @@ class Setting(NamedTuple):
         return ConfigError(self.line, f"{self.path}: {cause}")
 
 
-Layer = Mapping[tuple[str, str], Setting]  # by section and key
+Layer = Mapping[tuple[str, str], Written]  # by section and key
 
 
 def read_layer(sections: Mapping[str, Value]) -> Layer:
@@ -64,7 +64,7 @@ def read_layer(sections: Mapping[str, Value]) -> Layer:
             raise body.error(f"may hold only dryRun and pause; found {quoted(unknown[0])}")
         for key, value in body.fields(SECTIONS[section], HOMES).items():
             field = SECTIONS[section][key]
-            setting = Setting(_typed(value, field.type), value.path, value.node.line)
+            setting = Written(_typed(value, field.type), value.path, value.line)
             if section != "nodeLabelConfig":
                 layer[section, key] = setting
             elif setting.value != field.default:
@@ -96,7 +96,7 @@ def _typed(value: Value, kind: inspect.Type) -> bool | int | str:
     return value.integer() if isinstance(kind, inspect.IntType) else value.text()
 
 
-def _check_range(setting: Setting, kind: inspect.Type) -> None:
+def _check_range(setting: Written, kind: inspect.Type) -> None:
     if not isinstance(kind, inspect.IntType):
         return
     number = int(setting.value)
@@ -105,7 +105,7 @@ def _check_range(setting: Setting, kind: inspect.Type) -> None:
         raise setting.error(f"must be {wanted}, found {number}")
 
 
-def _check_resource_names(types: Setting) -> None:
+def _check_resource_names(types: Written) -> None:
     if unknown := resource_names(str(types.value)).difference(RESOURCES):
         raise types.error(f"may list only cpu and memory, found {quoted(min(unknown))}")
 

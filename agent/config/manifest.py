@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
 from agent.config.document import LIMITS, ConfigError
-from kube.document.syntax import read_documents
-from kube.document.tree import Array, Node, Object, Scalar, Style, describe
-from kube.encoding import text_of_file
+from kube.document.syntax import line_of, read_documents, text_of_file
+from kube.document.values import describe, pairs_of
 from kube.text import quoted
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -39,23 +40,25 @@ def find_source(content: bytes) -> Source:
     config_map = _config_map(objects)
     value = _child(_child(config_map, "data"), _KEY)
     if value is None:
-        raise ConfigError(config_map.line, f"the ConfigMap has no data.{_KEY}")
-    if not isinstance(value, Scalar):
+        raise ConfigError(line_of(config_map), f"the ConfigMap has no data.{_KEY}")
+    if not isinstance(value, ScalarNode):
         cause = f'data.{_KEY}: expected text (in YAML, after "|"), found {describe(value)}'
-        raise ConfigError(value.line, cause)
-    misnamed = f"line {config_map.line}: the agent reads only the ConfigMap named {_NAME}"
+        raise ConfigError(line_of(value), cause)
+    misnamed = f"line {line_of(config_map)}: the agent reads only the ConfigMap named {_NAME}"
     warnings = () if _has_the_name(config_map) else (misnamed,)
-    if value.style is Style.LITERAL_BLOCK:
-        return Source(value.text, first_line=value.line + 1, warnings=warnings)
-    return Source(value.text, within=f"line {value.line}: within {_KEY}, ", warnings=warnings)
+    if value.style == "|":
+        return Source(value.value, first_line=line_of(value) + 1, warnings=warnings)
+    return Source(value.value, within=f"line {line_of(value)}: within {_KEY}, ", warnings=warnings)
 
 
 def _kubernetes_objects(root: Node) -> Iterator[Node]:
     if not _text(root, "kind"):
         return
     yield root
-    if isinstance(items := _child(root, "items"), Array):  # a List, as `kubectl get` prints it
-        yield from items.items
+    if isinstance(
+        items := _child(root, "items"), SequenceNode
+    ):  # a List, as `kubectl get` prints it
+        yield from items.value
 
 
 def _config_map(objects: list[Node]) -> Node:
@@ -66,10 +69,12 @@ def _config_map(objects: list[Node]) -> Node:
     if not candidates:
         kinds = ", ".join(sorted({_text(each, "kind") for each in objects}))
         cause = f'found no "ConfigMap" with the key {_KEY}; the kinds here are {quoted(kinds)}'
-        raise ConfigError(objects[0].line, cause)
+        raise ConfigError(line_of(objects[0]), cause)
     if len(candidates) > 1:
-        cause = f"a second agent ConfigMap, after line {candidates[0].line}; check one at a time"
-        raise ConfigError(candidates[1].line, cause)
+        cause = (
+            f"a second agent ConfigMap, after line {line_of(candidates[0])}; check one at a time"
+        )
+        raise ConfigError(line_of(candidates[1]), cause)
     return candidates[0]
 
 
@@ -78,10 +83,10 @@ def _has_the_name(config_map: Node) -> bool:
 
 
 def _child(node: Node | None, name: str) -> Node | None:
-    pairs = node.pairs if isinstance(node, Object) else []
-    return next((value for key, value in reversed(pairs) if key.text == name), None)
+    pairs = pairs_of(node) if isinstance(node, MappingNode) else []
+    return next((value for key, value in reversed(pairs) if key.value == name), None)
 
 
 def _text(node: Node | None, name: str) -> str:
     child = _child(node, name)
-    return child.text if isinstance(child, Scalar) else ""
+    return child.value if isinstance(child, ScalarNode) else ""

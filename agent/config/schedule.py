@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from kube.document.tree import Array
 from kube.document.values import Value
 from kube.text import quoted
 
@@ -55,7 +54,7 @@ def _minute(written: Value) -> int:
 
 def _days(written: Value) -> frozenset[int]:
     days: set[int] = set()
-    for item in written.items() if isinstance(written.node, Array) else [written]:
+    for item in written.items() if written.is_list else [written]:
         for part in item.as_written().split(","):
             first, is_range, last = part.partition("-")
             start = _day(item, first)

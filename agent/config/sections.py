@@ -7,14 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 RESOURCES = ("cpu", "memory")
-
-
-class Policy(StrEnum):
-    """How the offer is worked out."""
-
-    EXTEND = "extend"
-    PEAK = "peak"
-    FILL = "fill"
+POLICIES = ("extend", "peak", "fill")  # The first is the default, as in Volcano.
 
 
 class CpuLimits(StrEnum):
@@ -24,8 +17,6 @@ class CpuLimits(StrEnum):
     WHOLE_CPUS = "whole-cpus"
     SHARES = "shares"
 
-
-POLICIES = tuple(policy.value for policy in Policy)
 
 _Positive = Annotated[int, Meta(ge=1)]
 _BandwidthPercent = Annotated[int, Meta(ge=1, le=1000)]
@@ -51,7 +42,7 @@ class NodeLabel(Struct, frozen=True):
     oversubscription: bool = field(default=False, name="nodeOverSubscriptionEnable")
 
 
-class Modes(Struct, frozen=True):
+class ModeSwitches(Struct, frozen=True):
     dry_run: bool = field(default=False, name="dryRun")
     pause: bool = False
 
@@ -168,7 +159,7 @@ class Config(Struct, frozen=True):
     """The settings in force on one node. `Config()` is the defaults."""
 
     node_label: NodeLabel = field(default=NodeLabel(), name="nodeLabelConfig")
-    mode: Modes = field(default=Modes(), name="modeConfig")
+    mode: ModeSwitches = field(default=ModeSwitches(), name="modeConfig")
     cpu_qos: CpuQos = field(default=CpuQos(), name="cpuQosConfig")
     cpu_burst: OnByDefault = field(default=OnByDefault(), name="cpuBurstConfig")
     memory_qos: MemoryQos = field(default=MemoryQos(), name="memoryQosConfig")

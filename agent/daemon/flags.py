@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from agent.config.sections import POLICIES, Policy
+from agent.config.sections import POLICIES
 from agent.daemon.settings import Settings, SettingsError
 from agent.observe.host import Host
 from agent.policy.options import Feature, Options, supported_features
@@ -71,7 +71,7 @@ def agent_flags(daemon: bool) -> Callable[[Command], Command]:
         daemon_option(
             "--oversubscription-policy",
             type=click.Choice(POLICIES),
-            default="extend",
+            default=POLICIES[0],
             help="How to work out the offer, unless the ConfigMap says.",
         ),
         daemon_option(
@@ -148,7 +148,7 @@ def settings_from(flags: dict[str, Any]) -> Settings:
             supported_features(entries),
             flags["oversubscription_ratio"],
             batch_names,
-            Policy(flags["oversubscription_policy"]),
+            flags["oversubscription_policy"],
             flags["max_evictions_per_minute"],
             flags.get("dry_run", False),
             flags["tune_host_scheduler"],

@@ -13,23 +13,22 @@ from typing import Any
 
 import msgspec
 
-from agent.apply.allowance import Allowance
 from agent.apply.api_writer import ApiWriter
 from agent.apply.audit import Audit, Listener, write_to_log
 from agent.apply.evictor import Evictor
+from agent.apply.token_bucket import TokenBucket
 from agent.daemon.alarm import Alarm
-from agent.daemon.settings import Settings, SettingsError, connect, state_lock
+from agent.daemon.settings import Settings, connect, state_lock
 from agent.daemon.tick import Tick
 from agent.model import story
-from agent.model.decision import Decision
 from agent.model.names import EVENT_SOURCE
+from agent.model.statement import Statement
 from agent.observe.cluster import Cluster
 from agent.serve.gate import Gate
 from agent.serve.insight import Insight
 from agent.serve.load import LoadMeter
 from agent.serve.metrics import Metrics
 from agent.serve.routes import Routes
-from agent.serve.server import Server
 from agent.serve.status.decisions import Decisions
 from agent.serve.status.reporter import Reporter
 from agent.serve.summary import summarize
@@ -62,7 +61,7 @@ class Daemon:
         self._ticked_at = time.monotonic()
 
     def run(self) -> None:
-        """Returns after SIGTERM or SIGINT. Raises SettingsError if it cannot start."""
+        """Returns after SIGTERM or SIGINT. Raises ClickException if it cannot start."""
         settings = self._settings
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
@@ -78,15 +77,10 @@ class Daemon:
         metrics, decisions = Metrics(settings.node_name), Decisions()
         journal = Journal(settings.state_dir if may_write else None)
         cluster, tick = self._assemble(settings, api, metrics, (decisions.keep, journal.keep))
-        try:
-            routes = self._routes(api, metrics, decisions, journal)
-            server = Server(settings.http_address, settings.http_port, routes)
-        except OSError as error:
-            where = f"{settings.http_address}:{settings.http_port}"
-            raise SettingsError(f"cannot listen on {where}: {error.strerror}") from error
+        routes = self._routes(api, metrics, decisions, journal)
+        self._threads.append(routes.listen(settings.http_address, settings.http_port)[0])
         if may_write:
             address.leave(settings.state_dir, settings.http_address, settings.http_port)
-        server.thread.start()
         for thread in self._threads:
             thread.start()
         self._tick, self._ticked_at = tick, time.monotonic()
@@ -140,12 +134,12 @@ class Daemon:
         for kind, watch in cluster.watches.items():
             metrics.watch_up.labels(kind).set_function(partial(_is_up, watch))
 
-        def send_event(decision: Decision) -> None:
-            if decision.event:
-                events.record(*decision.event)
+        def send_event(told: Statement) -> None:
+            if told.event and told.subject and not told.is_rehearsed:
+                events.record(told.subject, told.event, told.event_message, told.event.is_warning)
 
         def api_writes(audit: Audit) -> ApiWriter:
-            evictor = Evictor(api, audit, Allowance(options.max_evictions_per_minute))
+            evictor = Evictor(api, audit, TokenBucket(options.max_evictions_per_minute))
             writer = ApiWriter(api, audit, evictor, cluster.nodes)
             self._threads.append(writer.thread)
             return writer

@@ -8,13 +8,15 @@ from dataclasses import replace
 from agent.apply.appliers import ApiWrites, Appliers
 from agent.apply.audit import Audit, Listener
 from agent.daemon.settings import Settings
-from agent.model.decision import Action
+from agent.model.mode import Mode
 from agent.model.observation import Observation
 from agent.model.plan import Plan, Plans
+from agent.model.statement import Importance, Statement, note
+from agent.model.story import Kind
 from agent.observe.cluster import ClusterView
 from agent.observe.observer import Observer
 from agent.policy.decide import decide
-from agent.policy.situation import Mode, Situation
+from agent.policy.situation import Situation
 from agent.policy.state import State
 from agent.serve.insight import Insight
 from agent.store.history import HistoryFile
@@ -69,12 +71,12 @@ class Tick:
         situation, news = self.observer.situation(now, view, is_cleaning_up)
         if situation is None:
             return None
-        for decision in news:
-            self._teller(situation).audit.tell(decision)
+        for statement in news:
+            self._teller(situation).audit.tell(statement)
         if situation.requested is not self._announced and not is_cleaning_up:
             self._announced = situation.requested
             meaning = _MODE_MEANINGS[situation.requested]
-            self.live.audit.say(Action.INFORM, f"Pumice is now {meaning}")
+            self.live.audit.tell(note(None, f"Pumice is now {meaning}"))
         return self._run_in(situation, now, view)
 
     def exit(self, now: float) -> None:
@@ -99,11 +101,12 @@ class Tick:
         return self._rehearsal if situation.requested is Mode.DRY_RUN else self.live
 
     def _apply(self, seen: Observation, situation: Situation, plans: Plans) -> Insight:
-        notices = list(seen.notices)
+        statements = seen.warnings
         for appliers, plan in ((self._rehearsal, plans.rehearsed), (self.live, plans.live)):
             if plan:
-                notices += appliers.apply(seen, plan, self._writes_node(seen, situation, plan))
-        self._teller(situation).announcer.announce(notices, seen.snapshot.now)
+                failures = appliers.apply(seen, plan, self._writes_node(seen, situation, plan))
+                statements += (*plan.statements, *failures)
+        self._teller(situation).audit.follow(statements, seen.snapshot)
         self._history.keep(self.state.offer)
         shown = plans.rehearsed or plans.live
         if situation.mode is not Mode.CLEANING_UP:
@@ -111,7 +114,7 @@ class Tick:
         elif situation.config and plans.live and not plans.live.node.managed:
             self._last_config.discard()  # Not while an uninstall may yet be called off.
         network = self.live.network.shaper.status()
-        return Insight(seen, situation, shown, self.state, tuple(notices), network)
+        return Insight(seen, situation, shown, self.state, statements, network)
 
     def _writes_node(self, seen: Observation, situation: Situation, plan: Plan) -> bool:
         is_due = bool(plan.evictions) or seen.snapshot.now >= self._writes_from
@@ -120,5 +123,7 @@ class Tick:
     def _follow_node(self, view: ClusterView) -> None:
         if self._has_node and view.node is None:
             message = f"there is no node named {self._node_name}; waiting for it"
-            self.live.audit.say(Action.WARN, message)
+            self.live.audit.tell(
+                Statement(None, message, "", Importance.WARNING, kind=Kind.WARNING)
+            )
         self._has_node = view.node is not None

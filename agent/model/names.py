@@ -11,7 +11,6 @@ DEFAULT_BATCH_NAMES = shared.DEFAULT_BATCH_NAMES
 CONFIGMAP_NAME, CONFIGMAP_KEY = "volcano-agent-configuration", "colocation-config"
 # Volcano's name, since users' event filters and alerts match on it.
 EVENT_SOURCE = "volcano-agent"
-SKIPPED, UNAVAILABLE = "NetworkQoSSkipped", "NetworkQoSUnavailable"  # Reasons of events.
 
 NAME_LABEL = "app.kubernetes.io/name"
 AGENT_SELECTOR = f"{NAME_LABEL}=pumice"

@@ -12,8 +12,7 @@ from kube.objects import Node, Reference
 from kube.quantity import INT64_MAX
 from kube.requests import declared
 
-# Version 2 only adds `aftermath`, which a reader of version 1 skips.
-_PLAIN_VERSION, _AFTERMATH_VERSION = 1, 2
+_VERSION = 2  # Version 1 lacks only `aftermath`, and so reads as it is.
 _RELEASE = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
 
 
@@ -40,9 +39,9 @@ class Stored(msgspec.Struct, frozen=True):
     def encode(self) -> str | None:
         if not (self.published or self.pressure):
             return None
-        fields = {"version": _PLAIN_VERSION, "published": self.published, "pressure": self.pressure}
+        fields = {"version": _VERSION, "published": self.published, "pressure": self.pressure}
         if self.aftermath:
-            fields |= {"version": _AFTERMATH_VERSION, "aftermath": self.aftermath}
+            fields["aftermath"] = self.aftermath
         return msgspec.json.encode(fields).decode()
 
     @classmethod

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
+from agent.model.statement import Statement
 from cgroups.tree import Tree
 
 
@@ -15,5 +15,5 @@ class Observation:
     directories: Mapping[str, str] = field(default_factory=dict)  # By the UID in each one's name.
     has_node: bool = True  # Otherwise the snapshot has the Node as it last was.
     failures: Mapping[str, str] = field(default_factory=dict)  # Of readings, by their source.
-    notices: tuple[Notice, ...] = ()
+    warnings: tuple[Statement, ...] = ()
     config_error: str | None = None

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from agent.model.causes import Cause, EvictionCause
 from agent.model.node import NodeView, Stored
-from agent.model.story import Kind
+from agent.model.statement import Statement
 from cgroups.knobs import Knob
 from cgroups.model import Manner, ProcessId
 from kube.objects import Reference
@@ -15,7 +16,7 @@ from netqos.model import Shaping
 @dataclass(frozen=True, slots=True)
 class Setting:
     value: int
-    reason: str
+    reason: Cause | str
     # What the file holds without any colocation agent. It is restored when the wanted value was
     # already there, left by Volcano or by an agent whose ledger is lost.
     native_value: int
@@ -32,35 +33,6 @@ PodSettings = dict[tuple[str, Knob], Setting]
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
-    """A standing condition. It is logged, and sent as an event, once when it arises."""
-
-    subject: Reference
-    reason: str
-    message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Remark:
-    """What a policy has just found or begun, where no write would show it."""
-
-    subject: Reference
-    message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Hold:
-    """What a pod is held to for a while, in words, where its writes are too many to keep."""
-
-    subject: Reference
-    kind: Kind
-    message: str
-    reason: str
-    figures: Mapping[str, int] = field(default_factory=dict)
-    release: str = ""  # What to say when it ends before the pod does.
-
-
-@dataclass(frozen=True, slots=True)
 class Yielding:
     """That a pod's threads are to yield. With each new container they are looked at afresh."""
 
@@ -74,7 +46,7 @@ class Signals:
 
     stopped: frozenset[ProcessId] = frozenset()
     killed: frozenset[ProcessId] = frozenset()
-    reason: str = ""
+    reason: Cause | str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -83,7 +55,7 @@ class PodPlan:
     # Settings to take back if they are found in force, although the ledger does not have them.
     strays: PodSettings = field(default_factory=dict)
     signals: Signals = Signals()
-    notices: tuple[Notice, ...] = ()
+    warnings: tuple[Statement, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,7 +70,7 @@ class NodeGoal:
     managed: bool
     stored: Stored
     tainted: bool
-    taint_reason: str
+    taint_reason: Cause | str
     offers: Mapping[str, Offer]  # By resource name.
 
 
@@ -113,8 +85,7 @@ class Victim:
 class EvictionOrder:
     """Evict candidates in turn, passing over any that is refused, until `needed` is freed."""
 
-    message: str  # Of the event.
-    reason: str
+    cause: EvictionCause
     candidates: tuple[Victim, ...]
     needed: int | None  # None takes them all.
     is_emergency: bool = False  # Exempt from the rate limit.
@@ -138,11 +109,8 @@ class Plan:
     reclaims: tuple[Reclaim, ...] = ()
     evictions: tuple[EvictionOrder, ...] = ()
     may_evict: bool = False  # Otherwise orders that are still waiting are called off.
-    budget: Offer | None = None  # The millicores that throttled BE pods share.
     shaping: Shaping | None = None
-    remarks: tuple[Remark, ...] = ()
-    notices: tuple[Notice, ...] = ()
-    holds: tuple[Hold, ...] = ()
+    statements: tuple[Statement, ...] = ()  # Warnings, holds and notes.
 
 
 class Plans(NamedTuple):

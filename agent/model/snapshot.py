@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from agent.model.entry import PodEntries
@@ -42,8 +43,8 @@ class Usage:
     pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
     # What BE pods use together, of the resources for which they were not read one by one.
     summed: Amounts = field(default_factory=dict)
-    # These two are read for `fill`, at the offer's samples. The second has the UIDs of the BE pods
-    # with a thread that is ready to run, and only while the node is busy.
+    # These two are read at the offer's samples, if the policy asks. The second has the UIDs of the
+    # BE pods with a thread that is ready to run, and only while the node is busy.
     host: HostMemory | None = None
     runnable: Container[str] | None = None
 
@@ -147,6 +148,10 @@ class Roster:
     leaving_batch: tuple[Workload, ...]  # Terminating, or ended.
     requested: Mapping[str, int]  # By all live pods, of each resource name with a prefix.
 
+    @cached_property
+    def live_batch_uids(self) -> frozenset[str]:
+        return frozenset(pod.uid for pod in self.live_batch)
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -170,7 +175,7 @@ class Snapshot:
     # What the ledger has, by the UID in each cgroup's name.
     recorded: Mapping[str, PodEntries] = field(default_factory=dict)
     yielding: frozenset[str] = frozenset()  # Likewise, the pods whose threads were made to yield.
-    # By UID, the CPU seconds that evicting a BE pod would lose. Only `fill` ranks victims by it.
+    # By UID, the CPU seconds that evicting a BE pod would lose. Read if the policy asks.
     work_s: Mapping[str, float] | None = None
     waits: Waits | None = None
     cores: Cores | None = None  # Read with the waits, and while batch work has given some up.

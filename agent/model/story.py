@@ -21,17 +21,18 @@ class Kind(StrEnum):
     NOTE = "note"
 
 
-class Entry(Struct, frozen=True):
+class Record(Struct, frozen=True):
     """One line of the journal. Its keys are public."""
 
     version: int
     time: float  # Unix time.
-    kind: str  # A later agent may know more kinds.
+    kind: str
     pod: str  # As namespace/name. Empty if it is about the node.
     uid: str
     what: str
     why: str
     figures: dict[str, int] = {}
+    cause: str = ""  # Of an eviction or a hold, as metrics name it.
 
 
 class Excerpt(Struct, frozen=True):
@@ -39,4 +40,4 @@ class Excerpt(Struct, frozen=True):
 
     version: int
     node: str
-    entries: tuple[Entry, ...]  # Oldest first.
+    entries: tuple[Record, ...]  # Oldest first.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from agent.model.names import CONFIGMAP_NAME
 from agent.model.node import NodeView
-from agent.model.plan import Notice
+from agent.model.statement import EventReason, Statement, warning
 from agent.model.workload import Workload
 from agent.observe.configuration import read_ahead
 from agent.observe.pod_list import describe
@@ -22,7 +22,7 @@ class ClusterView(NamedTuple):
     pods: tuple[Workload, ...]
     configmaps: tuple[ConfigMap, ...] = ()
     is_connected: bool = True  # Whether the ConfigMap is being watched.
-    notices: tuple[Notice, ...] = ()
+    warnings: tuple[Statement, ...] = ()
 
 
 class Cluster:
@@ -68,11 +68,11 @@ class Cluster:
         is_connected, node = not self.configmaps.failure, nodes[-1] if nodes else None
         return ClusterView(node, pods, configmaps, is_connected, tuple(self._unreadable()))
 
-    def _unreadable(self) -> list[Notice]:
+    def _unreadable(self) -> list[Statement]:
         return [
-            Notice(
+            warning(
                 Reference(kind, odd.identity.name, odd.identity.namespace, odd.identity.uid),
-                "ReadingFailed",
+                EventReason.READING_FAILED,
                 f"Cannot read this {kind}, so its changes are ignored: {odd.cause}",
             )
             for kind, watch in self.watches.items()

@@ -1,27 +1,25 @@
 """The configuration in force: the ConfigMap, merged for this node, or the last good one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from agent.config.document import ConfigError, Document, parse
 from agent.config.sections import Config
-from agent.model.decision import Action
 from agent.model.names import CONFIGMAP_KEY
+from agent.model.statement import EventReason, Importance, Statement
+from agent.model.story import Kind
 from agent.store.last_config import LastConfig
-from kube.objects import ConfigMap
-
-# The last argument is the reason and the message of an event.
-Announce = Callable[[Action, str, tuple[str, str] | None], None]
+from kube.objects import ConfigMap, Reference
 
 _DEFAULTS = '{"globalConfig": {}}'
 
 
 class Configuration:
-    """`announce(action, line, event)` is called once for each outcome."""
-
-    def __init__(self, last_good: LastConfig, announce: Announce) -> None:
+    def __init__(self, last_good: LastConfig) -> None:
         self._last_good = last_good
-        self._announce = announce
+        self._news: list[Statement] = []
         self._inputs: tuple[Mapping[str, str] | None, Mapping[str, str]] | None = None
         self._minute = 0
         self._warned_of = ""
@@ -49,14 +47,20 @@ class Configuration:
         if self.error and (edited or self.error != earlier_error):
             outcome = "keeping the last good one" if self._config else "only observing until then"
             line = f"the configuration must be corrected; {outcome}: {self.error}"
-            event = "ConfigApplyFailed", f"Failed to apply config({self.error})"
-            self._announce(Action.REFUSE, line, event)
+            self._news += [
+                Statement(None, line, importance=Importance.ERROR, kind=Kind.WARNING),
+                _event(EventReason.CONFIG_APPLY_FAILED, f"Failed to apply config({self.error})"),
+            ]
         elif not self.error and (edited or earlier_error or self._config != earlier_config):
             line = "applied the configuration" if data else "no ConfigMap: using the defaults"
-            self._announce(
-                Action.INFORM, line, ("ConfigApplySuccess", "Successfully applied config")
-            )
+            success = _event(EventReason.CONFIG_APPLY_SUCCESS, "Successfully applied config")
+            self._news += [Statement(None, line), success]
         return self._config
+
+    def news(self, own_pod: Reference) -> list[Statement]:
+        """Each outcome since the last call. Volcano's events about them are on the agent's pod."""
+        news, self._news = self._news, []
+        return [replace(each, subject=own_pod) if each.event else each for each in news]
 
     def _adopt_configmap(
         self, data: Mapping[str, str] | None, labels: Mapping[str, str]
@@ -76,7 +80,7 @@ class Configuration:
         if isinstance(document, str):
             return document
         for warning in document.warnings if text != self._warned_of else ():
-            self._announce(Action.WARN, f"configuration: {warning}", None)
+            self._news.append(Statement(None, f"configuration: {warning}", "", Importance.WARNING))
         self._warned_of = text
         try:
             self._config = document.for_node(labels, self._minute * 60)
@@ -86,8 +90,12 @@ class Configuration:
         return None
 
 
+def _event(reason: EventReason, message: str) -> Statement:
+    return Statement(None, message, importance=Importance.QUIET, event=reason)
+
+
 def read_ahead(configmap: ConfigMap) -> ConfigMap:
-    """For the watch's thread: a large text takes too long to parse in the tick."""
+    """Parses in the watch's thread, since a large text would take too long in the tick."""
     if CONFIGMAP_KEY in configmap.data:
         _parsed(configmap.data[CONFIGMAP_KEY])
     return configmap

@@ -6,16 +6,17 @@ from collections.abc import Mapping, Set
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.config.sections import Config, Policy
+from agent.config.sections import Config
 from agent.model.memo import remember_last
+from agent.model.mode import Mode
 from agent.model.names import CPU, MEMORY
 from agent.model.node import NodeView
 from agent.model.workload import Workload
 from agent.policy.cgroup import disk, protection
 from agent.policy.cpu import back_off
-from agent.policy.memory import room, shortage
-from agent.policy.options import Feature, policy_of
-from agent.policy.situation import Mode, Situation
+from agent.policy.memory import reserve, room
+from agent.policy.options import Feature
+from agent.policy.situation import Situation
 from agent.policy.state import State
 
 _HALF_A_TICK_S, _TWO_TICKS_S = 0.5, 2
@@ -30,8 +31,9 @@ class Interest(Struct, frozen=True):
     pod_use_from_bytes: float = 0  # Rank BE pods by memory once the node uses this much.
     sample_at: float = math.inf  # The offer needs their memory too, from then on.
     samples_each_pod: bool = True  # Otherwise it needs only the sum.
-    fills: bool = False  # Read the host's memory with each sample, and the work of victims.
+    host_memory: bool = False  # Read the host's memory with each sample.
     runnable: bool = False  # And which BE pods want a CPU.
+    work: bool = False  # Read the CPU time of pods that may be evicted.
     reserve_bytes: int = 0  # Follow available memory; 0 for not at all.
     pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
     processes_below_bytes: float = 0  # And its processes.
@@ -56,9 +58,10 @@ def interest_of(
     if Feature.OVERSUBSCRIPTION in active:
         last_at, interval_s = state.offer.sampled_at, config.oversubscription.sample_interval_s
         sample_at = -math.inf if last_at is None else last_at + interval_s - _HALF_A_TICK_S
-    allocatable = node.allocatable.get(MEMORY, 0)
-    high_bytes = allocatable * config.evicting.memory_high // 100
-    holds_back = not config.mode.pause and any(map(shortage.may_hold_memory, pods))
+    allocatable, policy = node.allocatable.get(MEMORY, 0), situation.policy
+    thresholds = policy.thresholds(config)
+    high_bytes = allocatable * thresholds[MEMORY].high // 100
+    holds_back = not config.mode.pause and any(map(reserve.may_hold_memory, pods))
     backed, has_priority = state.back_off, Feature.CPU_QOS in active
     # A pod's CPU use takes two readings, a second apart.
     may_starve = state.starvation.is_busy and now >= sample_at - _TWO_TICKS_S
@@ -66,12 +69,15 @@ def interest_of(
         online_cgroups=not active.isdisjoint(_ISOLATION),
         disk_caps=Feature.DISK_QOS in active and any(disk.caps(config.disk_qos).values()),
         pods_with_minimum=_with_minimum(pods, active),
-        pod_cpu=config.cpu_throttling.enable or _may_evict_for_cpu(state, config) or may_starve,
-        fills=policy_of(situation.options, config) is Policy.FILL,
+        pod_cpu=config.cpu_throttling.enable
+        or may_starve
+        or (CPU in thresholds and _may_evict_for_cpu(state, config)),
+        host_memory=policy.readings.host_memory,
+        work=policy.readings.work,
         runnable=may_starve,
         pod_use_from_bytes=high_bytes,
         sample_at=sample_at,
-        samples_each_pod=_is_cause(state, MEMORY) or _has_fixed_batch(pods),
+        samples_each_pod=_is_scarce(state, MEMORY) or _has_fixed_batch(pods),
         waits_at=backed.next_reading_at - _HALF_A_TICK_S if has_priority else math.inf,
         waiting_pods=backed.watched,
         cores=has_priority and holds_back and back_off.may_act(config),
@@ -80,30 +86,28 @@ def interest_of(
     )
     if not (holds_back and Feature.MEMORY_QOS in active):
         return interest
-    reserve, is_short = (
-        shortage.reserve_bytes(node, config.memory_qos),
-        state.shortage.since is not None,
-    )
-    reclaim_below = max(allocatable - high_bytes, reserve * shortage.RECLAIM_BELOW)
+    reserve_bytes = reserve.reserve_bytes(node, config.memory_qos)
+    is_short = state.shortage.since is not None
+    reclaim_below = max(allocatable - high_bytes, reserve_bytes * reserve.RECLAIM_BELOW)
     return replace(
         interest,
-        reserve_bytes=reserve,
+        reserve_bytes=reserve_bytes,
         pod_memory_below_bytes=math.inf if is_short else reclaim_below,
-        processes_below_bytes=math.inf if is_short else reserve,
+        processes_below_bytes=math.inf if is_short else reserve_bytes,
         online_requests=room.requests_of(pods),
         online_memory=room.needs_reading(state.shortage.room, pods),
     )
 
 
 def _may_evict_for_cpu(state: State, config: Config) -> bool:
-    """Soon, or did so lately. Ranking victims takes two readings, a second apart."""
+    """Whether it may soon, or did lately. Ranking victims takes two readings, a second apart."""
     hits = state.pressure.hits.get(CPU, 0) if state.pressure else 0
     checks_ahead = math.ceil(2 / config.evicting.monitor_interval_s)
-    return _is_cause(state, CPU) or hits + checks_ahead >= config.evicting.high_usage_count_limit
+    return _is_scarce(state, CPU) or hits + checks_ahead >= config.evicting.high_usage_count_limit
 
 
-def _is_cause(state: State, resource: str) -> bool:
-    return state.pressure is not None and resource in state.pressure.causes
+def _is_scarce(state: State, resource: str) -> bool:
+    return state.pressure is not None and resource in state.pressure.scarce
 
 
 @remember_last

@@ -119,7 +119,7 @@ class Machine:
                 failures[MEMORY] = str(error)
         self._measure_waits(now, tree, pods, located, interest)
         work_s = None
-        if interest.fills:
+        if interest.work:
             is_high = usage and usage.node.get(MEMORY, 0) >= interest.pod_use_from_bytes
             if is_high or (self._memory and self._memory.pods):
                 self._work.update(now, tree, batch)

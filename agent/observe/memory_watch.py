@@ -4,7 +4,7 @@ import math
 
 from agent.model.snapshot import Memory, Snapshot
 from agent.observe.memory import MemoryGauge, has_fallen_fast
-from agent.policy.memory.shortage import ShortageState
+from agent.policy.memory.reserve import ShortageState
 
 # The fastest growth that is still caught as it enters the reserve.
 _GROWTH_BYTES_PER_S = 4 * 2**30

@@ -4,13 +4,12 @@ import random
 import time
 from collections.abc import Callable, Mapping
 
-from agent.model.decision import Action, Decision, Event
 from agent.model.memo import remember_last
+from agent.model.mode import Mode
 from agent.model.names import colocation_on
 from agent.model.node import NodeView
 from agent.model.observation import Observation
-from agent.model.plan import Notice
-from agent.model.story import Kind
+from agent.model.statement import EventReason, Statement, warning
 from agent.model.workload import Workload, with_placeholders
 from agent.observe.cluster import ClusterView
 from agent.observe.configuration import Configuration
@@ -20,7 +19,7 @@ from agent.observe.machine import Machine
 from agent.observe.memory_watch import MemoryWatch
 from agent.observe.stagger import Stagger
 from agent.policy.options import Feature, Options
-from agent.policy.situation import Mode, Situation
+from agent.policy.situation import Situation
 from agent.policy.state import State
 from agent.store.last_config import LastConfig
 from agent.store.ledger import Ledger
@@ -52,16 +51,14 @@ class Observer:
         self._watcher = Watcher(SETTING_FILES)
         self._machine = Machine(host, include_system_usage, own_pod.path, self._watcher)
         self._memory_watch = MemoryWatch()
-        self._configuration = Configuration(last_config, self._announce)
+        self._configuration = Configuration(last_config)
         # Agents whose ConfigMap is edited, or whose time windows open, do not all act at once.
         self._stagger, self._lag_s = Stagger(jitter_s), random.uniform(0, jitter_s)
         self._node: NodeView | None = None
-        self._event_subject = own_pod
-        self._news: list[Decision] = []
 
     def situation(
         self, now: float, view: ClusterView, is_cleaning_up: bool
-    ) -> tuple[Situation | None, list[Decision]]:
+    ) -> tuple[Situation | None, list[Statement]]:
         """None until the Node has been seen. With it comes any news of the configuration.
 
         While the Node object is deleted, its pods are still protected as it last said.
@@ -73,14 +70,13 @@ class Observer:
         self._node, own = node, _find(view.pods, self._own_pod)
         # `kubectl describe` shows only the events that have the pod's UID.
         unlisted = self._own_pod if self._own_pod.name else node.reference
-        self._event_subject = own.reference if own else unlisted
         config = None
         if not is_cleaning_up:
             configmap = self._stagger.follow(now, view.configmaps, view.is_connected)
             config = self._configuration.current(configmap, node.labels, time.time() - self._lag_s)
         is_cleaning_up = is_cleaning_up or (own is not None and own.asked_to_clean_up)
         has_node = view.node is not None
-        news, self._news = self._news, []
+        news = self._configuration.news(own.reference if own else unlisted)
         labels, annotations = node.labels, node.annotations
         found = _situation_of(self._options, config, labels, annotations, is_cleaning_up, has_node)
         return found, news
@@ -103,7 +99,7 @@ class Observer:
             reading.directories,
             has_node=view.node is not None,
             failures=reading.failures,
-            notices=(*_notices(node, situation, reading.failures), *view.notices),
+            warnings=(*_warnings(node, situation, reading.failures), *view.warnings),
             config_error=self._configuration.error,
         )
 
@@ -119,23 +115,22 @@ class Observer:
             ):
                 return
 
-    def _announce(self, action: Action, line: str, event: tuple[str, str] | None) -> None:
-        told = event and Event(self._event_subject, *event, warning=action is Action.REFUSE)
-        kind = Kind.WARNING if action is Action.REFUSE else None
-        self._news.append(Decision(action, None, {"message": line}, event=told, kind=kind))
-
 
 @remember_last
 def _find(pods: tuple[Workload, ...], wanted: Reference) -> Workload | None:
     return next((pod for pod in pods if pod.reference.path == wanted.path), None)
 
 
-def _notices(node: NodeView, situation: Situation, failures: Mapping[str, str]) -> list[Notice]:
+def _warnings(node: NodeView, situation: Situation, failures: Mapping[str, str]) -> list[Statement]:
     problems = situation.annotation_problems if colocation_on(node.labels) else ()
-    found = [Notice(node.reference, "InvalidAnnotation", problem) for problem in problems]
-    if situation.why_not_fill and Feature.OVERSUBSCRIPTION in situation.active:
-        found.append(Notice(node.reference, "FillUnavailable", situation.why_not_fill))
+    found = [
+        warning(node.reference, EventReason.INVALID_ANNOTATION, problem) for problem in problems
+    ]
+    if situation.why_other_policy and Feature.OVERSUBSCRIPTION in situation.active:
+        found.append(
+            warning(node.reference, EventReason.POLICY_UNAVAILABLE, situation.why_other_policy)
+        )
     return found + [
-        Notice(node.reference, "ReadingFailed", f"{_CONSEQUENCES[source]}: {cause}")
+        warning(node.reference, EventReason.READING_FAILED, f"{_CONSEQUENCES[source]}: {cause}")
         for source, cause in failures.items()
     ]

@@ -86,9 +86,12 @@ class UsageMeter:
             if tree
             else Usage(now, {})
         )
-        if tree and interest.fills and now >= interest.sample_at:
-            runnable = _runnable(tree, batch_pods) if interest.runnable else None
-            self._usage = replace(self._usage, host=self._host_memory(), runnable=runnable)
+        if tree and now >= interest.sample_at:
+            self._usage = replace(
+                self._usage,
+                host=self._host_memory() if interest.host_memory else None,
+                runnable=_runnable(tree, batch_pods) if interest.runnable else None,
+            )
         return self._usage
 
     def _usage_of(

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Set
 
 from agent.model.memo import remember_last
 from agent.model.names import LEVEL_ANNOTATION, Level, colocation_on
-from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot
+from agent.model.statement import EventReason, Statement, warning
 from agent.model.workload import Workload
 from agent.policy.cgroup import priority
 from agent.policy.options import Feature
@@ -34,20 +34,20 @@ _NO_THREADS = (
 )
 
 
-def notices(snapshot: Snapshot, active: Set[Feature]) -> Iterator[Notice]:
+def warnings(snapshot: Snapshot, active: Set[Feature]) -> Iterator[Statement]:
     node = snapshot.node.reference
     colocated = colocation_on(snapshot.node.labels)
     for pod in _candidates(snapshot.pods, snapshot.misplaced_pods, snapshot.stuck_containers):
         for reason, message in _about_pod(pod, snapshot, active, colocated):
-            yield Notice(pod.reference, reason, message)
+            yield warning(pod.reference, reason, message)
     if Feature.CPU_BURST in active and not snapshot.kernel.has_burst:
-        yield Notice(node, "CPUBurstUnavailable", _NO_BURST)
+        yield warning(node, EventReason.CPU_BURST_UNAVAILABLE, _NO_BURST)
     if Feature.CPU_QOS in active and not snapshot.kernel.shows_processes:
-        yield Notice(node, "CPUQoSUnavailable", _NO_THREADS)
+        yield warning(node, EventReason.CPU_QOS_UNAVAILABLE, _NO_THREADS)
     if Feature.MEMORY_QOS_V2 in active and snapshot.kernel.cgroup_version == 1:
-        yield Notice(node, "MemoryQoSUnavailable", _NO_PROTECTION)
+        yield warning(node, EventReason.MEMORY_QOS_UNAVAILABLE, _NO_PROTECTION)
     if Feature.MEMORY_QOS in active and not snapshot.kernel.shows_processes:
-        yield Notice(node, "MemoryQoSUnavailable", _NO_PROCESSES)
+        yield warning(node, EventReason.MEMORY_QOS_UNAVAILABLE, _NO_PROCESSES)
 
 
 @remember_last
@@ -73,22 +73,22 @@ def _candidates(
 
 def _about_pod(
     pod: Workload, snapshot: Snapshot, active: Set[Feature], colocated: bool
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[tuple[EventReason, str]]:
     if colocated:
         for problem in pod.annotation_problems:
-            yield "InvalidAnnotation", problem
+            yield EventReason.INVALID_ANNOTATION, problem
         if pod.lacks_level:
-            yield "BatchResourcesWithoutLevel", _NO_LEVEL
+            yield EventReason.BATCH_RESOURCES_WITHOUT_LEVEL, _NO_LEVEL
     if Feature.RESOURCES in active:
         for problem in pod.quantity_problems:
-            yield "SuspiciousBatchResource", problem
+            yield EventReason.SUSPICIOUS_BATCH_RESOURCE, problem
         if pod.limits and pod.uid in snapshot.misplaced_pods:
-            yield "BatchLimitsNotEnforced", _MISPLACED
+            yield EventReason.BATCH_LIMITS_NOT_ENFORCED, _MISPLACED
     if Feature.MEMORY_QOS_V2 in active and pod.memory.problem:
-        yield "ColocationConfigParseFailed", pod.memory.problem
+        yield EventReason.COLOCATION_CONFIG_PARSE_FAILED, pod.memory.problem
     if Feature.MEMORY_QOS_V2 in active and not snapshot.stuck_containers.isdisjoint(
         pod.running_ids
     ):
-        yield "MemoryHighLifted", _STUCK
+        yield EventReason.MEMORY_HIGH_LIFTED, _STUCK
     if Feature.CPU_QOS in active and (why := priority.why_no_exclusive_cores(pod, snapshot)):
-        yield "NoExclusiveCores", why
+        yield EventReason.NO_EXCLUSIVE_CORES, why

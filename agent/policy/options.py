@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from agent.config.sections import Config, Policy
+from agent.config.sections import POLICIES, Config
 from agent.model.names import DEFAULT_BATCH_NAMES, colocation_on, oversubscription_on
 
 
@@ -26,7 +26,7 @@ class Options:
     supported: frozenset[Feature] = frozenset(Feature)
     ratio_percent: int = 60
     batch_names: Mapping[str, str] = field(default_factory=DEFAULT_BATCH_NAMES.copy)
-    policy: Policy = Policy.EXTEND  # Unless the ConfigMap names one.
+    policy: str = POLICIES[0]  # Unless the ConfigMap names one.
     max_evictions_per_minute: int = 6
     dry_run: bool = False
     tunes_host: bool = False
@@ -41,10 +41,6 @@ def supported_features(entries: list[str]) -> frozenset[Feature]:
         return next(mentions, "*" in entries)
 
     return frozenset(filter(is_allowed, Feature))
-
-
-def policy_of(options: Options, config: Config) -> Policy:
-    return Policy(named) if (named := config.oversubscription.policy) else options.policy
 
 
 def active_features(

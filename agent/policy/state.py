@@ -2,16 +2,16 @@
 
 from msgspec import Struct, field
 
+from agent.model.mode import Mode
 from agent.policy.cgroup.planner import Planned
 from agent.policy.cgroup.throttle import ThrottleState
 from agent.policy.cpu.back_off import BackOffState
 from agent.policy.cpu.minimum import NO_PEAK, MinimumState
-from agent.policy.eviction.pressure import PressureState
-from agent.policy.eviction.starvation import StarvationState
-from agent.policy.memory.shortage import ShortageState
-from agent.policy.offer.floor import Handover
-from agent.policy.offer.oversubscription import OfferState
-from agent.policy.situation import Mode
+from agent.policy.cpu.starvation import StarvationState
+from agent.policy.floor import Handover
+from agent.policy.memory.reserve import ShortageState
+from agent.policy.offer import OfferState
+from agent.policy.pressure.state import PressureState
 
 
 class State(Struct, frozen=True):
@@ -22,7 +22,7 @@ class State(Struct, frozen=True):
     shortage: ShortageState = field(default_factory=ShortageState)
     starvation: StarvationState = field(default_factory=StarvationState)
     back_off: BackOffState = field(default_factory=BackOffState)
-    peak: MinimumState = NO_PEAK
+    cpu_peak: MinimumState = NO_PEAK
     planned: Planned = field(default_factory=Planned)
     handover: Handover = field(default_factory=Handover)
     limited_uids: frozenset[str] = frozenset()  # Of LC and HLS pods that keep their batch limits.

@@ -8,12 +8,15 @@ from agent.model.entry import PodEntries
 from agent.model.memo import remember_last
 from agent.model.names import CLEANUP_ANNOTATION, MANAGED_LABEL, colocation_on
 from agent.model.node import Stored
-from agent.model.plan import NodeGoal, Notice, Plan, PodPlan, Setting, Yielding
+from agent.model.plan import NodeGoal, Plan, PodPlan, Setting, Yielding
 from agent.model.snapshot import Snapshot
+from agent.model.statement import EventReason, warning
+from agent.policy import offer
 from agent.policy.cgroup import limits, planner, readback
 from agent.policy.cgroup.inputs import NodeInput, PodInput
 from agent.policy.cpu import yielding as manners
-from agent.policy.offer import oversubscription
+from agent.policy.given import Given
+from agent.policy.modes.base import Policy
 from agent.policy.options import Feature, Options
 from cgroups.knobs import Trait
 from cgroups.model import TIERS_UID
@@ -38,13 +41,14 @@ def everything(snapshot: Snapshot, options: Options) -> Plan:
         if given and Feature.RESOURCES in options.supported and any(map(given.pod.uses, names)):
             cgroups[uid] = readback.made_safe(PodPlan(limits.settings(given, {}), strays), given)
     managed = bool(names) or (snapshot.has_local_changes and MANAGED_LABEL in node.labels)
-    offers = {name: oversubscription.withdrawal(snapshot, name) for name in names}
+    offers = {name: offer.withdrawal(snapshot, name) for name in names}
     goal = NodeGoal(node, managed, Stored(published=names), False, "Pumice is leaving", offers)
-    return Plan(goal, cgroups, notices=(Notice(node.reference, "CleaningUp", _CLEANING_UP),))
+    told = warning(node.reference, EventReason.CLEANING_UP, _CLEANING_UP)
+    return Plan(goal, cgroups, statements=(told,))
 
 
 def all_but_batch_limits(snapshot: Snapshot, reason: str) -> Plan:
-    """For a dry run, which can last for days. It starts nothing, and changes only what is ours.
+    """The live plan of a dry run, which can last for days. It changes only what is ours.
 
     Most settings are safe only while an agent keeps revising them. So all are undone, except those
     that hold running batch pods down.
@@ -58,7 +62,7 @@ def all_but_batch_limits(snapshot: Snapshot, reason: str) -> Plan:
         stored=Stored(published=names),
         tainted=node.tainted and not node.stored.pressure,
         taint_reason=reason,
-        offers={name: oversubscription.withdrawal(snapshot, name) for name in names},
+        offers={name: offer.withdrawal(snapshot, name) for name in names},
     )
     given = planner.input_of(snapshot, Config(), frozenset({Feature.RESOURCES}))
     batch = (pod.cgroup_uid for pod in snapshot.pods if pod.is_batch and is_opted_in)
@@ -67,14 +71,15 @@ def all_but_batch_limits(snapshot: Snapshot, reason: str) -> Plan:
     return Plan(goal, _held_down(given, snapshot.recorded, is_opted_in), yielding)
 
 
-def throttles_and_clamps(snapshot: Snapshot, config: Config, active: frozenset[Feature]) -> Plan:
-    """For an agent that exits: undoes what needs a running one, and all else stays.
+def throttles_and_clamps(given: Given, policy: Policy) -> Plan:
+    """The plan of an agent that exits. It undoes what needs a running one, and all else stays.
 
     That is throttles, clamps, taken cores, a peak's weights and the host's tuning.
     """
+    snapshot, config, _, active = given
     node = snapshot.node
     goal = NodeGoal(node, MANAGED_LABEL in node.labels, node.stored, node.tainted, "", {})
-    planned = planner.plan(planner.input_of(snapshot, config, active))
+    planned = planner.plan(planner.input_of(snapshot, config, active, False, policy.cpu_limits))
     return Plan(goal, planned.plans, planned.yielding)
 
 

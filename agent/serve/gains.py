@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from prometheus_client.core import CounterMetricFamily
 
-from agent.model.decision import Decision
 from agent.model.snapshot import Roster
+from agent.model.statement import Statement
 from agent.model.story import Kind
 from agent.serve.insight import Insight
 from cgroups.files import CgroupFiles
@@ -73,17 +73,20 @@ class Gains:
         for pod in self._leaving:
             self._count_cpu(pod)
 
-    def count(self, decision: Decision) -> None:
-        if decision.kind is not Kind.EVICTED or decision.subject is None:
-            return
-        if pod := self._pods.get(decision.subject.uid):
+    def count(self, statement: Statement) -> bool:
+        """Whether the statement tells of a pod's first eviction. A second only cuts its grace."""
+        if statement.kind is not Kind.EVICTED or statement.subject is None:
+            return False
+        if pod := self._pods.get(statement.subject.uid):
             self._count_cpu(pod)
         with self._lock:
-            pod = pod or _Pod(self._account(decision.subject.namespace), "")
-            if not pod.is_evicted:  # A second eviction only shortens its grace.
-                pod.is_evicted = True
-                pod.account.evictions += 1
-                pod.account.lost_cpu_s += pod.cpu_s
+            pod = pod or _Pod(self._account(statement.subject.namespace), "")
+            if pod.is_evicted:
+                return False
+            pod.is_evicted = True
+            pod.account.evictions += 1
+            pod.account.lost_cpu_s += pod.cpu_s
+        return True
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         with self._lock:

@@ -12,7 +12,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from agent.apply.allowance import Allowance
+from agent.apply.token_bucket import TokenBucket
 from agent.model.names import READER_ACCOUNT, READER_AUDIENCE
 from kube.client import Api, ApiError
 
@@ -43,9 +43,9 @@ class Gate:
         self._api = api
         self._account = f"system:serviceaccount:{namespace}:{READER_ACCOUNT}"
         self._lock = threading.Lock()
-        self._allowance = Allowance(_REVIEWS_PER_MINUTE)
-        self._allowance_of = lru_cache(_REMEMBERED_CALLERS)(
-            lambda _: Allowance(_REVIEWS_PER_MINUTE_OF_A_CALLER)
+        self._rate = TokenBucket(_REVIEWS_PER_MINUTE)
+        self._rate_of = lru_cache(_REMEMBERED_CALLERS)(
+            lambda _: TokenBucket(_REVIEWS_PER_MINUTE_OF_A_CALLER)
         )
         self._trusted_until: dict[str, float] = {}
 
@@ -55,11 +55,11 @@ class Gate:
             self._trusted_until = {t: at for t, at in self._trusted_until.items() if at > now}
             if token in self._trusted_until:
                 return None
-            own = self._allowance_of(caller)
-            if not (own.has_room() and self._allowance.has_room()):
+            own = self._rate_of(caller)
+            if not (own.has_room() and self._rate.has_room()):
                 return HTTPStatus.TOO_MANY_REQUESTS, "too many tokens to check; try again"
             own.take()
-            self._allowance.take()
+            self._rate.take()
         review = {"spec": {"token": token, "audiences": [READER_AUDIENCE]}}
         try:
             answer = self._api.create("/apis/authentication.k8s.io/v1/tokenreviews", review)

@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from agent.model.explanation import Explanation
+from agent.model.mode import Mode
 from agent.model.observation import Observation
-from agent.model.plan import Notice, Offer, Plan
+from agent.model.plan import Offer, Plan
 from agent.model.snapshot import Snapshot
+from agent.model.statement import EventReason, Statement
+from agent.policy.decide import explain
 from agent.policy.options import Feature
-from agent.policy.situation import Mode, Situation
+from agent.policy.situation import Situation
 from agent.policy.state import State
 from netqos.model import Status
 
@@ -21,12 +26,20 @@ class Insight:
     situation: Situation
     plan: Plan | None  # In a dry run, the rehearsed one. None without a configuration.
     state: State
-    notices: tuple[Notice, ...] = ()
+    statements: tuple[Statement, ...] = ()  # All that was true on that tick.
     network: Status = field(default_factory=Status)
 
     @property
     def snapshot(self) -> Snapshot:
         return self.observation.snapshot
+
+    @cached_property
+    def explanation(self) -> Explanation:
+        return explain(self.snapshot, self.situation, self.state, self.plan)
+
+    def warnings(self, event: EventReason | None = None) -> list[Statement]:
+        found = (each for each in self.statements if each.is_standing_warning)
+        return [each for each in found if event in (None, each.event)]
 
     @property
     def offers(self) -> Mapping[str, Offer]:

@@ -1,17 +1,14 @@
 """The answer to /load: what a scheduler needs to know of this node. Its keys are public."""
 
-from collections.abc import Set
 from typing import NamedTuple
 
 import msgspec
 
-from agent.config.sections import RESOURCES, Config, Policy
+from agent.config.sections import RESOURCES
+from agent.model.mode import Mode
 from agent.model.names import CPU, MEMORY
 from agent.model.snapshot import Amounts, Usage
-from agent.policy.eviction.pressure import NO_WATERMARK, watermarks
-from agent.policy.offer import headroom, peak
 from agent.policy.options import Feature
-from agent.policy.situation import Mode
 from agent.serve.insight import Insight
 
 VERSION = 1
@@ -88,7 +85,8 @@ class LoadMeter:
 
 def _fills(insight: Insight) -> bool:
     """Whether the offer alone is enough to keep batch work from doing harm, however busy it is."""
-    return insight.state.offer.policy is Policy.FILL and insight.situation.mode is Mode.ACTIVE
+    policy, is_active = insight.situation.policy, insight.situation.mode is Mode.ACTIVE
+    return is_active and policy.fills_node and insight.state.offer.estimated_by == policy.name
 
 
 def _recent(samples: tuple[_Sample, ...]) -> list[_Sample]:
@@ -107,41 +105,10 @@ def _use(insight: Insight, resource: str, samples: list[_Sample]) -> dict[str, i
     if (means := _means(resource, samples)) is None:
         return dict.fromkeys(("total", "online", "room"))
     total, online = means
-    config, room = insight.situation.config, None
-    active: Set[Feature] = set()
-    if config and insight.situation.mode is Mode.ACTIVE:
-        active = insight.features
-        room = _room(insight, config, active, resource, total, online)
-    gives_way = not active.isdisjoint(_YIELDS_TO[resource])
+    situation = insight.situation
+    if not (situation.config and situation.mode is Mode.ACTIVE):
+        return {"total": total, "online": total, "room": None}
+    given = situation.given(insight.snapshot)
+    room = situation.policy.room(given, insight.state, resource, total, online)
+    gives_way = not situation.active.isdisjoint(_YIELDS_TO[resource])
     return {"total": total, "online": online if gives_way else total, "room": room}
-
-
-def _room(
-    insight: Insight, config: Config, active: Set[Feature], resource: str, total: int, online: int
-) -> int | None:
-    """How much more batch work fits under the high watermark, when online use peaks."""
-    node, state = insight.snapshot.node, insight.state
-    allocatable = node.allocatable.get(resource)
-    if Feature.EVICTION not in active or not allocatable:
-        return None
-    high_percent = watermarks(config.evicting, resource)[1]
-    forecast = peak.forecast(state.offer.peak, resource, allocatable, high_percent)
-    for_batch = allocatable * high_percent // 100 - max(
-        online, forecast.predicted if forecast else 0
-    )
-    if _fills(insight) and (cast := state.offer.forecasts.get(resource)):
-        for_batch = cast.offer if resource == CPU else min(cast.offer, cast.ceiling - online)
-    elif high_percent == NO_WATERMARK:
-        return None
-    room = for_batch - (total - online)
-    if resource == CPU and Feature.CPU_THROTTLE in active:
-        # Throttled batch work fills the node, and only online use gets it evicted.
-        room = max(room, min(0, for_batch))
-    pressed = state.pressure
-    is_making_room = resource == MEMORY and bool(state.shortage.room_reason)
-    is_closed = is_making_room or (resource == CPU and state.starvation.is_closed)
-    if node.tainted or (pressed and pressed.tainted) or is_closed:
-        return min(room, -max(1, allocatable // 100))
-    if pressed and resource in pressed.causes:
-        return min(room, headroom.cap(pressed, resource) - (total - online))
-    return room

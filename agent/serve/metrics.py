@@ -15,12 +15,11 @@ from prometheus_client import (
 )
 from prometheus_client.registry import Collector
 
-from agent.model.decision import Decision
+from agent.model.causes import EVICTION_CAUSES, Cause
+from agent.model.statement import Statement, Target
 from agent.serve import series
 from agent.serve.gains import Gains
 from agent.serve.insight import Insight
-
-_TARGETS = ("cgroup", "node", "eviction", "network")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -42,10 +41,14 @@ class Metrics(Collector):
         self._read_failures = Counter(
             "pumice_read_failures", "Readings that failed", ["source"], registry=registry
         )
+        meaning = "BE pods that were evicted, by the cause"
+        self._evictions = Counter("pumice_evictions", meaning, ["cause"], registry=registry)
         # A series that first appears at 1 shows no increase.
-        for target, result in product(_TARGETS, ("done", "failed", "dry_run")):
+        for target, result in product(Target, ("done", "failed", "dry_run")):
             self._writes.labels(target, result)
         self._writes.labels("eviction", "deferred")
+        for cause in EVICTION_CAUSES:
+            self._evictions.labels(cause.label)
         for source in ("cgroups", "pod", "cpu", "memory"):
             self._read_failures.labels(source)
         meaning = "Always 1; the label has the agent's version"
@@ -71,7 +74,9 @@ class Metrics(Collector):
             yield from series.of(insight, self._node_name)
             yield from self._gains.collect()
 
-    def count(self, decision: Decision) -> None:
-        self._gains.count(decision)
-        if target := decision.action.target:
-            self._writes.labels(target, decision.result).inc()
+    def count(self, statement: Statement) -> None:
+        is_first = self._gains.count(statement)
+        if statement.target:
+            self._writes.labels(statement.target, statement.result).inc()
+        if is_first and isinstance(statement.why, Cause):
+            self._evictions.labels(statement.why.label).inc()

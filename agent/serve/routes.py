@@ -1,77 +1,84 @@
 """What each route answers, and to whom. Nothing here changes anything."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+import ipaddress
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple
 
+from aiohttp import web
 from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
 
+from agent.model.names import TOKEN_HEADER
 from agent.serve.gate import Refusal
+from kube.serving.probes import Check, probe_routes
+from kube.serving.server import Server
 
+_MAX_CONNECTIONS, _MAX_HEADERS = 32, 32
 _NO_TICK_YET = "waiting for the API server"
 
-
-class Request(NamedTuple):
-    path: str
-    query: Mapping[str, str]
-    accept: str
-    token: str
-    caller: str
-    is_local: bool  # It comes from this node.
-
-
-class Answer(NamedTuple):
-    status: HTTPStatus
-    body: bytes
-    content_type: str = "text/plain; charset=utf-8"
+Report = Callable[[], bytes | None]  # JSON, or None until there can be any.
 
 
 @dataclass(frozen=True)
 class Routes:
-    """`health` returns what is wrong, or None. The reports are JSON, or None until they can be."""
-
-    health: Callable[[], str | None]
+    health: Check
     registry: CollectorRegistry
-    status: Callable[[], bytes | None]
-    load: Callable[[], bytes | None] = lambda: None
-    summary: Callable[[], bytes | None] = lambda: None
+    status: Report
+    load: Report = lambda: None
+    summary: Report = lambda: None
     decisions: Callable[[str | None], bytes | None] = lambda pod: None
     refusal: Callable[[str, str], Refusal | None] = lambda *_: (HTTPStatus.FORBIDDEN, "no account")
 
-    def answer(self, request: Request) -> Answer:
-        match request.path:
-            case "/healthz":
-                problem = self.health()
-                status = HTTPStatus.INTERNAL_SERVER_ERROR if problem else HTTPStatus.OK
-                return Answer(status, (problem or "ok").encode())
-            case "/metrics":
-                encode, content_type = choose_encoder(request.accept)
-                return Answer(HTTPStatus.OK, encode(self.registry), content_type)
-            case "/load":
-                return _report(self.load(), "use is not measured yet")
-            case "/summary":
-                return _report(self.summary())
-            # These two name pods, which not everyone who can reach the node may list.
-            case "/status":
-                if request.is_local and not request.token:
-                    return _report(self.status())
-                refused = self._refused(request, "only for callers on this node")
-                return refused or _report(self.status())
-            case "/decisions":
-                refused = self._refused(request, "only with a token; use pumice why")
-                return refused or _report(self.decisions(request.query.get("pod")))
-        return Answer(HTTPStatus.NOT_FOUND, b"not found")
+    def listen(self, address: str, port: int) -> tuple[threading.Thread, int]:
+        """Returns the thread that will answer once it is started, and the port."""
+        routes = [
+            *probe_routes(self.registry, self.health),
+            web.get("/load", self._load),
+            web.get("/summary", self._summary),
+            web.get("/status", self._status),
+            web.get("/decisions", self._decisions),
+        ]
+        loop, server = asyncio.new_event_loop(), Server(_MAX_CONNECTIONS, max_headers=_MAX_HEADERS)
+        port = loop.run_until_complete(server.listen(address, port, routes))
+        return threading.Thread(target=loop.run_forever, name="http", daemon=True), port
 
-    def _refused(self, request: Request, without_token: str) -> Answer | None:
-        if not request.token:
-            return Answer(HTTPStatus.FORBIDDEN, without_token.encode())
-        found = self.refusal(request.token, request.caller)
-        return Answer(found[0], found[1].encode()) if found else None
+    async def _load(self, _: web.Request) -> web.Response:
+        return _answer(self.load(), "use is not measured yet")
+
+    async def _summary(self, _: web.Request) -> web.Response:
+        return _answer(self.summary())
+
+    async def _status(self, request: web.Request) -> web.Response:
+        called = request.get_extra_info("sockname", ("",))[0]
+        if TOKEN_HEADER not in request.headers and is_on_this_node(request.remote or "::", called):
+            return _answer(await asyncio.to_thread(self.status))
+        return await self._for_a_reader(request, self.status, "only for callers on this node")
+
+    async def _decisions(self, request: web.Request) -> web.Response:
+        report = partial(self.decisions, request.query.get("pod"))
+        return await self._for_a_reader(request, report, "only with a token; use pumice why")
+
+    async def _for_a_reader(
+        self, request: web.Request, report: Report, without_token: str
+    ) -> web.Response:
+        """Guards a report that names pods, which not everyone who can reach the node may list."""
+        if not (token := request.headers.get(TOKEN_HEADER)):
+            return web.Response(status=HTTPStatus.FORBIDDEN, text=without_token)
+        if refused := await asyncio.to_thread(self.refusal, token, request.remote or ""):
+            return web.Response(status=refused[0], text=refused[1])
+        return _answer(await asyncio.to_thread(report))
 
 
-def _report(body: bytes | None, why_not: str = _NO_TICK_YET) -> Answer:
+def is_on_this_node(caller: str, called: str) -> bool:
+    """A connection to one of the node's own addresses comes from that address."""
+    address = ipaddress.ip_address(caller)
+    return caller == called or (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _answer(body: bytes | None, why_not: str = _NO_TICK_YET) -> web.Response:
     if body is None:
-        return Answer(HTTPStatus.SERVICE_UNAVAILABLE, why_not.encode())
-    return Answer(HTTPStatus.OK, body, "application/json")
+        return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text=why_not)
+    return web.Response(body=body, content_type="application/json")

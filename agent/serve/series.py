@@ -1,17 +1,18 @@
 """The gauges that show what the last tick saw and decided."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
-from agent.config.sections import RESOURCES, Policy
-from agent.model.names import CPU, SKIPPED
-from agent.policy.cpu.back_off import Cause
-from agent.policy.eviction.pressure import NO_WATERMARK, watermarks
-from agent.policy.offer import oversubscription
-from agent.policy.options import policy_of
-from agent.policy.situation import Mode
+from agent.config.sections import POLICIES, RESOURCES
+from agent.model.causes import HOLD_CAUSES, Cause
+from agent.model.mode import Mode
+from agent.model.names import CPU
+from agent.model.statement import EventReason
+from agent.policy import floor
+from agent.policy.cpu.back_off import Blame
 from agent.serve.insight import Insight
 from netqos.directions import DIRECTIONS
 
@@ -68,27 +69,34 @@ def of(insight: Insight, node_name: str) -> Iterator[GaugeMetricFamily]:
         ("memory_clamped_pods", "BE pods that may not grow", len(state.shortage.clamps)),
     ):
         yield _gauge(f"pumice_{name}", meaning, (), {(): value})
-    if config := insight.situation.config:
-        policy = policy_of(insight.situation.options, config)
-        in_force: _Samples = {(each.value,): each is policy for each in Policy}
+    held = Counter(
+        each.why.label
+        for each in insight.statements
+        if each.subject and each.ending and isinstance(each.why, Cause)
+    )
+    by_cause: _Samples = {(cause.label,): held[cause.label] for cause in HOLD_CAUSES}
+    yield _gauge(
+        "pumice_held_pods", "BE pods that are held back, by the cause", ("cause",), by_cause
+    )
+    if insight.situation.config:
+        in_force: _Samples = {(name,): name == insight.situation.policy.name for name in POLICIES}
         yield _gauge("pumice_policy", "1 for the offer's policy in force", ("policy",), in_force)
+        uses = insight.explanation.use
         yield _gauge(
             "pumice_watermark_ratio",
-            "Eviction watermarks in force",
+            "The use from which the policy evicts (high), and at which the node opens again (low)",
             ("resource", "level"),
             {
-                (r, level): None if percent == NO_WATERMARK else percent / 100
-                for r in RESOURCES
-                for level, percent in zip(
-                    ("low", "high"), watermarks(config.evicting, r), strict=True
-                )
+                (r, level): percent and percent / 100
+                for r, use in uses.items()
+                for level, percent in (("low", use.low_percent), ("high", use.high_percent))
             },
         )
         yield _gauge(
             "pumice_high_usage_checks",
-            "Checks in a row at or above the high watermark",
+            "Checks in a row at or above the use from which the policy evicts",
             ("resource",),
-            {(r,): state.pressure.hits.get(r, 0) if state.pressure else 0 for r in RESOURCES},
+            {(r,): use.high_checks for r, use in uses.items()},
         )
 
 
@@ -104,8 +112,12 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
         "usage": ("Use", snapshot.usage.node if snapshot.usage else {}),
         "online_usage": ("Use by all but BE pods, at the offer's last sample", offer.online),
         "predicted_peak": (
-            "The peak of online use that the policy expects; for the cpu of fill, its mean",
-            {r: forecast.predicted for r, forecast in offer.forecasts.items()},
+            "The online use that the policy leaves room for",
+            {
+                r: o.predicted
+                for r, o in insight.explanation.offers.items()
+                if o.predicted is not None
+            },
         ),
         "batch_offer": (
             "The offer that was decided, also in a dry run",
@@ -113,7 +125,7 @@ def _ratios(insight: Insight) -> Iterator[GaugeMetricFamily]:
         ),
         "batch_requested": (
             "The batch resources that live pods request",
-            {r: oversubscription.requested(snapshot, name) for r, name in names.items()},
+            {r: floor.of(snapshot, name) for r, name in names.items()},
         ),
     }
     for name, (meaning, amounts) in shares.items():
@@ -142,7 +154,7 @@ def _waits(insight: Insight) -> Iterator[GaugeMetricFamily]:
         "pumice_online_pods_waiting",
         "Online pods whose wait for a CPU is over the bound, by its cause; NaN while unknown",
         ("cause",),
-        {(cause.value,): causes.count(cause) if waits else None for cause in Cause},
+        {(cause.value,): causes.count(cause) if waits else None for cause in Blame},
     )
     meaning = "CPUs that BE pods may not use, because they made a service wait"
     yield _gauge("pumice_batch_cpus_taken", meaning, (), {(): backed.cpus.bit_count()})
@@ -150,7 +162,7 @@ def _waits(insight: Insight) -> Iterator[GaugeMetricFamily]:
 
 def _network(insight: Insight) -> Iterator[GaugeMetricFamily]:
     status, is_dry = insight.network, insight.situation.requested is Mode.DRY_RUN
-    skipped = 0 if is_dry else sum(notice.reason == SKIPPED for notice in insight.notices)
+    skipped = 0 if is_dry else len(insight.warnings(EventReason.NETWORK_QOS_SKIPPED))
     counts: _Samples = {("shaped",): len(status.shaped), ("skipped",): skipped}
     yield _gauge("pumice_network_pods", "BE pods by the state of their cap", ("state",), counts)
     yield _gauge(

@@ -3,13 +3,11 @@
 import time
 from collections import Counter, defaultdict
 
-from agent.config.sections import Config
 from agent.model import summary
 from agent.model.names import CPU, MEMORY
 from agent.model.story import Kind
 from agent.model.summary import Requests, Share, Summary, Taint
-from agent.policy.offer import oversubscription
-from agent.policy.options import policy_of
+from agent.policy import floor
 from agent.serve.insight import Insight
 from agent.serve.load import LoadMeter
 from agent.store.journal import Journal
@@ -27,7 +25,7 @@ def summarize(insight: Insight, load: LoadMeter, journal: Journal) -> Summary:
             online,
             is_sold=resource in insight.sold_resources,
             offered=node.allocatable.get(names[resource], 0),
-            taken=oversubscription.requested(snapshot, names[resource]),
+            taken=floor.of(snapshot, names[resource]),
         )
 
     namespaces = defaultdict[str, Requests](Requests)
@@ -40,7 +38,7 @@ def summarize(insight: Insight, load: LoadMeter, journal: Journal) -> Summary:
         node=node.reference.name,
         age_seconds=round(time.monotonic() - snapshot.now, 1),
         mode=situation.mode.value,
-        policy=policy_of(situation.options, situation.config or Config()).value,
+        policy=situation.policy.name,
         config_valid=insight.observation.config_error is None,
         cpu=share(CPU),
         memory=share(MEMORY),

@@ -10,20 +10,17 @@ from typing import Annotated
 from msgspec import Meta
 
 from agent.config.sections import RESOURCES
-from agent.model.names import MEMORY
-from agent.policy.offer import fill, peak
-from agent.policy.offer.fill import FillState
-from agent.policy.offer.oversubscription import OfferState
-from agent.policy.offer.peak import PeakState
-from agent.store import statefile
+from agent.policy.history import day, week
+from agent.policy.offer import OfferState
+from agent.store import migrations, statefile
 from kube.quantity import INT64_MAX
 
 log = logging.getLogger(__name__)
 
 FILE_NAME = "history.json"
-_WEEK_FILE_NAME = "week.json"  # Apart, since the first release would drop it from the other.
+_WEEK_FILE_NAME = "week.json"
 _VERSION = 1
-_OUT_OF_DATE_S = peak.BUCKETS * peak.BUCKET_S
+_OUT_OF_DATE_S = day.BUCKETS * day.BUCKET_S
 _Amount = Annotated[int, Meta(ge=0, le=INT64_MAX)]
 
 
@@ -50,42 +47,42 @@ class HistoryFile:
     def load(self) -> OfferState:
         if self._path is None:
             return OfferState()
-        day, week = PeakState(), FillState()
+        last_day = day.Day()
         if content := statefile.load(self._path, _Content, _VERSION):
             if (age_s := time.time() - content.saved_at) > _OUT_OF_DATE_S:
                 log.info("the history of online use is over a day old, and starts afresh")
             else:
-                day = peak.restored({r: content.peaks.get(r, ()) for r in RESOURCES}, age_s)
+                last_day = day.restored({r: content.peaks.get(r, ()) for r in RESOURCES}, age_s)
         if hours := statefile.load(self._path.with_name(_WEEK_FILE_NAME), _Week, _VERSION):
-            week = fill.restored(hours.memory_peaks, time.time() - hours.saved_at)
-        elif memory := day.histories.get(MEMORY):
-            week = fill.restored(peak.by_hour(memory.peaks))
-        self._saved = {resource: each.peaks for resource, each in day.histories.items()}
-        self._saved_hours = week.hours
-        return OfferState(peak=day, fill=week)
+            last_week = week.restored(hours.memory_peaks, time.time() - hours.saved_at)
+        else:
+            last_week = migrations.week_from(last_day)
+        self._saved = {resource: each.peaks for resource, each in last_day.histories.items()}
+        self._saved_hours = last_week.hours
+        return OfferState(last_day, last_week)
 
     def keep(self, state: OfferState) -> None:
         """Saves in the background when a bucket or an hour has ended."""
-        peaks = {r: each.peaks for r, each in state.peak.histories.items() if each.peaks}
+        peaks = {r: each.peaks for r, each in state.day.histories.items() if each.peaks}
         if any(each is not self._saved.get(resource) for resource, each in peaks.items()):
             self._saved = peaks
             self._save_day(peaks)
-        if state.fill.hours is not self._saved_hours:
-            self._saved_hours = state.fill.hours
-            self._save_week(state.fill.hours, state.fill.sampled_at - (state.fill.open_since or 0))
+        if state.week.hours is not self._saved_hours:
+            self._saved_hours = state.week.hours
+            self._save_week(state.week.hours, state.week.sampled_at - (state.week.open_since or 0))
 
     def close(self, state: OfferState) -> None:
         """The open bucket joins the last, so that a restart forgets no spike and adds no time."""
         peaks = {
             resource: (*each.peaks[:-1], max(each.peaks[-1], each.open_peak))
-            for resource, each in state.peak.histories.items()
+            for resource, each in state.day.histories.items()
             if each.peaks and each.open_since is not None
         }
         if peaks:
             self._save_day(peaks)
-        if (week := state.fill).hours and week.open_since is not None:
-            hours = *week.hours[:-1], max(week.hours[-1], week.open_peak)
-            self._save_week(hours, week.sampled_at - week.open_since)
+        if (past := state.week).hours and past.open_since is not None:
+            hours = *past.hours[:-1], max(past.hours[-1], past.open_peak)
+            self._save_week(hours, past.sampled_at - past.open_since)
         self._saver.shutdown()
 
     def _save_day(self, peaks: Mapping[str, tuple[int, ...]]) -> None:

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import msgspec
 
-from agent.model.decision import Decision, Result
-from agent.model.story import VERSION, Entry, Kind
+from agent.model.causes import Cause
+from agent.model.statement import Result, Statement
+from agent.model.story import VERSION, Kind, Record
 from agent.store import statefile
 from kube.text import printable
 
@@ -25,11 +26,10 @@ MAX_FILE_BYTES = 7 * 2**20
 _ROOM_FOR_EVICTIONS_BYTES, _ROOM_FOR_OTHERS_BYTES = 2**20, 2**17
 _SLACK_BYTES = 2**16
 _LONGEST_TEXT = 600
-_LATER = "later"  # Lines of a later agent. They are carried along, for after a rollback.
 _KINDS = frozenset(Kind)
 # Every agent that starts finds these anew.
 _TOLD_ONCE = (Kind.LIMITED, Kind.NOT_CONVERTED)
-_decode = msgspec.json.Decoder(Entry).decode
+_decode = msgspec.json.Decoder(Record).decode
 
 
 class Journal:
@@ -48,10 +48,10 @@ class Journal:
             self._load(self._path)
         self._inherited = {(e.kind, e.uid, e.what) for e in self.entries(*_TOLD_ONCE)}
 
-    def keep(self, decision: Decision) -> None:
-        if decision.kind is None or decision.result is not Result.DONE:
+    def keep(self, statement: Statement) -> None:
+        if statement.kind is None or statement.result is not Result.DONE:
             return
-        entry = _entry(decision, decision.kind)
+        entry = _record(statement, statement.kind)
         if (entry.kind, entry.uid, entry.what) in self._inherited:
             return
         line = msgspec.json.encode(entry) + b"\n"
@@ -66,7 +66,7 @@ class Journal:
                 self._is_saving = True
                 self._saver.submit(self._save, self._path)
 
-    def entries(self, *kinds: Kind, pod: str | None = None) -> list[Entry]:
+    def entries(self, *kinds: Kind, pod: str | None = None) -> list[Record]:
         """Oldest first. Without `kinds`, of every kind."""
         with self._lock:
             lines = [line for kind in kinds or Kind for line in self._lines[kind]]
@@ -89,7 +89,7 @@ class Journal:
         self._saver.shutdown()
 
     def _add(self, kind: str, line: bytes) -> None:
-        is_roomy = kind in (Kind.EVICTED, _LATER)
+        is_roomy = kind == Kind.EVICTED
         self._lines[kind].append(line)
         self._sizes[kind] += len(line)
         while self._sizes[kind] > (
@@ -147,23 +147,23 @@ class Journal:
 def _kind_of(line: bytes) -> str | None:
     """None for a line that is damaged, as by a power cut."""
     try:
-        if msgspec.json.decode(line, type=statefile.Versioned).version != VERSION:
-            return _LATER
-        return kind if (kind := _decode(line).kind) in _KINDS else _LATER
+        record = _decode(line)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
+    return record.kind if record.version == VERSION and record.kind in _KINDS else None
 
 
-def _entry(decision: Decision, kind: Kind) -> Entry:
-    subject, figures = decision.subject, decision.figures
+def _record(statement: Statement, kind: Kind) -> Record:
+    subject, why = statement.subject, statement.why
     pod = subject if subject and subject.kind == "Pod" else None
-    return Entry(
+    return Record(
         VERSION,
-        round(decision.time, 3),
+        round(statement.time, 3),
         kind.value,
         pod.path if pod else "",
         pod.uid if pod else "",
-        printable(decision.action.wording.format_map(figures))[:_LONGEST_TEXT],
-        printable(decision.reason)[:_LONGEST_TEXT],
-        {name: value for name, value in figures.items() if isinstance(value, int)},
+        printable(statement.what)[:_LONGEST_TEXT],
+        printable(str(why))[:_LONGEST_TEXT],
+        dict(statement.figures),
+        why.label if isinstance(why, Cause) else "",
     )

@@ -20,7 +20,7 @@ _RETRY_S = 5.0
 
 class _Content(statefile.Versioned):
     text: str
-    # The node's labels under which the text was last valid. Older agents did not store them.
+    # The node's labels under which the text was last valid.
     labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -17,6 +17,14 @@ class Versioned(msgspec.Struct):
 
 
 Content = TypeVar("Content", bound=Versioned)
+
+
+def version_of(path: Path) -> int | None:
+    """None if the file is absent or damaged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Versioned).version
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return None
 
 
 def load(path: Path, kind: type[Content], version: int) -> Content | None:
@@ -39,7 +47,7 @@ def load(path: Path, kind: type[Content], version: int) -> Content | None:
         return None
 
 
-def save(path: Path, content: Versioned | dict[str, Any], durable: bool) -> None:
+def save(path: Path, content: Versioned, durable: bool) -> None:
     replace(path, msgspec.json.encode(content), durable)
 
 

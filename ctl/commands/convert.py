@@ -3,13 +3,12 @@
 from typing import Any, BinaryIO
 
 import click
-import yaml
 
 from agent.model.names import BATCH_LABEL
 from kube.conversion.flags import conversion_flags
-from kube.conversion.selection import Mode
+from kube.conversion.selection import BatchMode
 from kube.document.errors import DocumentError
-from kube.document.plain import MAX_FILE_BYTES, read_plain
+from kube.document.plain import MAX_FILE_BYTES, as_yaml, read_plain
 from kube.resource_names import batch_names_from
 from kube.text import printable
 
@@ -18,7 +17,7 @@ from kube.text import printable
 @click.argument("file", type=click.File("rb"))
 @click.option(
     "--mode",
-    type=click.Choice([*(each.value for each in Mode), "none"]),
+    type=click.Choice([*(each.value for each in BatchMode), "none"]),
     help=f"The namespace's label {BATCH_LABEL}. Default: always, or none with --rules.",
 )
 @conversion_flags
@@ -31,7 +30,7 @@ def convert(file: BinaryIO, mode: str | None, tenant_policy: bool, **flags: Any)
     """
     from ctl.convert import Assumptions, preview  # Other commands start without it.
 
-    mode = mode or ("none" if flags["rules"] else Mode.ALWAYS)
+    mode = mode or ("none" if flags["rules"] else BatchMode.ALWAYS)
     labels = {} if mode == "none" else {BATCH_LABEL: mode}
     try:
         assumed = Assumptions(labels, flags["rules"], batch_names_from(flags), tenant_policy)
@@ -43,5 +42,4 @@ def convert(file: BinaryIO, mode: str | None, tenant_policy: bool, **flags: Any)
         raise click.ClickException(str(error)) from None
     for remark in remarks:
         click.echo(printable(remark), err=True)
-    text = yaml.safe_dump_all(manifests, sort_keys=False, allow_unicode=True, width=10**6)
-    click.echo(text.encode(), nl=False)
+    click.echo(as_yaml(manifests).encode(), nl=False)

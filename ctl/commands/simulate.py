@@ -10,7 +10,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from agent.config.sections import Policy
+from agent.config.sections import POLICIES
 from ctl.commands.config import node_label_flag
 from ctl.commands.flags import json_flag
 from kube.durations import Seconds
@@ -70,8 +70,8 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 @click.option(
     "--oversubscription-policy",
     "policy",
-    type=click.Choice([each.value for each in Policy]),
-    default="extend",
+    type=click.Choice(POLICIES),
+    default=POLICIES[0],
     help="The policy whose figures head the JSON.",
 )
 @click.option(

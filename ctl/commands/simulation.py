@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from agent.config.document import ConfigError, Document, parse
 from agent.config.manifest import MAX_FILE_BYTES, find_source
-from agent.config.sections import Config, Policy
+from agent.config.sections import Config
 from agent.policy.options import Options
 from ctl.simulate import figures, prometheus, report
 from ctl.simulate.columns import Choices
@@ -62,7 +62,7 @@ def run(flags: Flags, is_server: bool) -> None:
         flags["job_memory_percent"],
         **configured,
     )
-    options = Options(ratio_percent=flags["ratio"], policy=Policy(flags["policy"]))
+    options = Options(ratio_percent=flags["ratio"], policy=flags["policy"])
     warnings: list[str] = []
     nodes = (_query if is_server else _read)(flags, warnings.append)
     distinct = list(dict.fromkeys(warnings))

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
 from agent.config.document import ConfigError, parse
-from agent.config.sections import RESOURCES, Config, Policy
-from agent.model.names import CONFIGMAP_KEY, CONFIGMAP_NAME, CPU, MEMORY
-from agent.policy.eviction.pressure import watermarks
-from agent.policy.options import Feature, policy_of
+from agent.config.sections import RESOURCES, Config
+from agent.model.names import CONFIGMAP_KEY, CONFIGMAP_NAME, CPU
+from agent.policy import modes
+from agent.policy.options import Feature
 from agent.policy.overrides import with_annotations
-from agent.policy.situation import with_policy
+from agent.policy.pressure.state import Threshold
 from ctl.doctor.facts import Facts
 from ctl.doctor.findings import Finding, Verdict
 
@@ -30,10 +30,10 @@ def in_force(facts: Facts) -> InForce:
         config, problems = with_annotations(config, node.annotations)
         fix = "Correct or remove the annotation"
         findings += [Finding("annotations", Verdict.WARNING, text, fix) for text in problems]
-    config, why_not_fill = with_policy(facts.options, config)
-    if why_not_fill:
-        fix, features = "Turn CPU priority on, or choose peak", (Feature.OVERSUBSCRIPTION,)
-        findings.append(Finding("policy", Verdict.PARTLY, why_not_fill, fix, features))
+    policy, why = modes.chosen(facts.options, config)
+    if why:
+        fix = f"Turn that on, or choose {policy.name}"
+        findings.append(Finding("policy", Verdict.PARTLY, why, fix, (Feature.OVERSUBSCRIPTION,)))
     return InForce(config, valid is not None, findings)
 
 
@@ -86,10 +86,12 @@ def _for_node(
 
 def check(facts: Facts, config: Config, possible: Set[Feature]) -> Iterator[Finding]:
     """`possible` are the features that are on once the node is labelled."""
-    percents = _online_percents(facts)
+    percents, (policy, _) = _online_percents(facts), modes.chosen(facts.options, config)
     if Feature.EVICTION in possible:
         for resource, percent in percents.items():
-            yield _watermarks(config, policy_of(facts.options, config), resource, percent)
+            detail, fix = policy.advice(config, resource, percent)
+            verdict = Verdict.PARTLY if fix else Verdict.WORKS
+            yield Finding("watermarks", verdict, detail, fix, _HARVESTING)
     elif Feature.OVERSUBSCRIPTION in possible:
         detail = "Eviction is off, so what is offered is never taken back under pressure"
         fix = "Add Eviction to --supported-features"
@@ -98,7 +100,7 @@ def check(facts: Facts, config: Config, possible: Set[Feature]) -> Iterator[Find
         detail = "overSubscriptionTypes names neither cpu nor memory, so nothing is offered"
         fix = "Set it to cpu,memory, or set overSubscriptionConfig.enable: false"
         yield Finding("config", Verdict.FAILS, detail, fix, (Feature.OVERSUBSCRIPTION,))
-    yield from _throttle(config, percents.get(CPU))
+    yield from _throttle(config, policy.thresholds(config).get(CPU), percents.get(CPU))
 
 
 def _online_percents(facts: Facts) -> dict[str, int]:
@@ -110,41 +112,12 @@ def _online_percents(facts: Facts) -> dict[str, int]:
     }
 
 
-def _watermarks(config: Config, policy: Policy, resource: str, percent: int) -> Finding:
-    if policy is Policy.FILL:
-        return _ceiling(config, resource, percent)
-    low, high = watermarks(config.evicting, resource)
-    key = f"evicting{'CPU' if resource == CPU else 'Memory'}"
-    use = f"Online {resource} use is {percent}%"
-    if percent >= high:
-        detail = f"{use}, at or over the high watermark of {high}%: every BE pod will be evicted"
-        fix = f"If that use is normal, raise both {key} watermarks above it, or use another node"
-    elif percent > low and policy is Policy.EXTEND:  # `peak` resumes without getting there.
-        detail = (
-            f"{use}, over the low watermark of {low}%: after an eviction, the taint stays for "
-            "all of taintHoldSeconds, and the offer stays capped until online use itself falls"
-        )
-        fix = f"If that use is normal, raise {key}LowWatermark above {percent}"
-    else:
-        detail = f"{use}; the watermarks are {low}% and {high}%"
-        return Finding("watermarks", Verdict.WORKS, detail, features=_HARVESTING)
-    return Finding("watermarks", Verdict.PARTLY, detail, fix, _HARVESTING)
-
-
-def _ceiling(config: Config, resource: str, percent: int) -> Finding:
-    use, ceiling = f"Online {resource} use is {percent}%", config.fill.memory_ceiling_percent
-    if resource == MEMORY and percent >= ceiling:
-        detail = f"{use}, at or over the ceiling of fill, {ceiling}%: no memory is offered"
-        fix = "If that use is normal, raise fillConfig.memoryCeilingPercent, or use another node"
-        return Finding("watermarks", Verdict.PARTLY, detail, fix, _HARVESTING)
-    rest = "the rest" if resource == CPU else f"memory up to {ceiling}%"
-    return Finding("watermarks", Verdict.WORKS, f"{use}; fill offers {rest}", features=_HARVESTING)
-
-
-def _throttle(config: Config, online_percent: int | None) -> Iterator[Finding]:
-    threshold, high = config.cpu_throttling.threshold_percent, config.evicting.cpu_high
+def _throttle(
+    config: Config, evicts: Threshold | None, online_percent: int | None
+) -> Iterator[Finding]:
+    threshold = config.cpu_throttling.threshold_percent
     features = (Feature.CPU_THROTTLE,)
-    if threshold > high:
+    if evicts and threshold > (high := evicts.high):
         detail = (
             f"The throttle lets BE pods fill the CPU to {threshold}%, past the high watermark "
             f"of {high}%, and only online use counts for eviction"

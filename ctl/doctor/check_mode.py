@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from agent.config.sections import Config
+from agent.model.mode import Mode
 from agent.model.names import CLEANUP_ANNOTATION, PAUSE_ANNOTATION
 from agent.policy.options import Options
-from agent.policy.situation import Mode, Situation
+from agent.policy.situation import Situation
 from ctl.doctor.facts import Facts
 from ctl.doctor.findings import Finding, Verdict
 

@@ -83,10 +83,10 @@ def _bandwidth(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
         return
     annotation = BANDWIDTH_ANNOTATION
     fix = f"kubectl annotate node {facts.node_name} --overwrite {annotation}=MBITS, {_OR_OFF}"
-    shaping, notices = policy.shaping(Snapshot(0, node, facts.cluster.pods or ()), config)
+    shaping, warnings = policy.shaping(Snapshot(0, node, facts.cluster.pods or ()), config)
     speed_mbps = None if isinstance(facts.network, str) else facts.network.speed_mbps
     if shaping is None and annotation in node.annotations:
-        yield _finding("bandwidth", Verdict.FAILS, notices[0].message, fix)
+        yield _finding("bandwidth", Verdict.FAILS, warnings[0].message, fix)
         return
     if shaping is None:
         detail = f"BE traffic is not shaped until the node has the annotation {annotation}"
@@ -102,8 +102,8 @@ def _bandwidth(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
         yield _finding("bandwidth", Verdict.WARNING, detail, fix)
     else:
         yield _finding("bandwidth", Verdict.WORKS, f"The caps are shares of {mbps} Mbit/s")
-    if notices:
-        names = some_of([notice.subject.path for notice in notices])
+    if warnings:
+        names = some_of([each.subject.path for each in warnings if each.subject])
         detail = f"BE pods with the host's network go unshaped: {names}"
         yield _finding("cni", Verdict.PARTLY, detail, "Take that out of their specs")
 

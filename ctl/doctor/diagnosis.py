@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from agent.config.sections import Policy
-from agent.policy.options import Feature, policy_of
-from agent.policy.situation import Mode
+from agent.model.mode import Mode
+from agent.policy import modes
+from agent.policy.options import Feature
 from ctl.doctor import (
     check_cluster,
     check_config,
@@ -30,7 +30,7 @@ class FeatureReport:
 class Diagnosis:
     node: str
     mode: Mode
-    policy: Policy
+    policy: str
     features: tuple[FeatureReport, ...]
     findings: tuple[Finding, ...]
 
@@ -78,4 +78,5 @@ def diagnose(facts: Facts) -> Diagnosis:
         )
         for feature, switch in switches.items()
     )
-    return Diagnosis(facts.node_name, mode, policy_of(facts.options, config), features, findings)
+    policy, _ = modes.chosen(facts.options, config)
+    return Diagnosis(facts.node_name, mode, policy.name, features, findings)

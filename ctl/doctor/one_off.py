@@ -47,12 +47,12 @@ class Visit:
     columns: int
 
 
-class Outcome(NamedTuple):
+class Finished(NamedTuple):
     exit_code: int
     output: str
 
 
-def run(api: Api, visit: Visit, say: Callable[[str], None]) -> Outcome:
+def run(api: Api, visit: Visit, say: Callable[[str], None]) -> Finished:
     if found(api, f"/api/v1/nodes/{visit.node}", Object) is None:
         raise RemoteError(f"there is no node {visit.node}")
     name, namespace = f"{_NAME}-{secrets.token_hex(3)}", visit.namespace
@@ -76,7 +76,7 @@ def run(api: Api, visit: Visit, say: Callable[[str], None]) -> Outcome:
         say(f"Waiting for the pod {namespace}/{name} on {visit.node}")
         exit_code = _wait(api, path, visit.timeout_s)
         try:
-            return Outcome(exit_code, api.get(f"{path}/log").decode(errors="replace"))
+            return Finished(exit_code, api.get(f"{path}/log").decode(errors="replace"))
         except ApiError as error:
             raise RemoteError(f"cannot read the pod's log: {error}") from error
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
-from agent.config.sections import Config, Modes
+from agent.config.sections import Config, ModeSwitches
 from agent.model.names import (
     BANDWIDTH_ANNOTATION,
     COLOCATION_LABEL,
@@ -43,7 +43,7 @@ class Switch:
 
 
 def switch_of(feature: Feature, options: Options, config: Config, node: NodeView | None) -> Switch:
-    unpaused = msgspec.structs.replace(config, mode=Modes())
+    unpaused = msgspec.structs.replace(config, mode=ModeSwitches())
 
     def is_on(*labels: str) -> bool:
         return feature in active_features(options, unpaused, dict.fromkeys(labels, "true"))

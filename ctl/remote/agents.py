@@ -27,7 +27,7 @@ _LEAST_ASKING_S = _TIMEOUT_S + 0.5
 # What is left of 10 s after starting the command and printing the answer.
 DEADLINE_S = 8
 NOT_ASKED = "the time ran out before it had answered"
-_MAX_ANSWER_BYTES = 16 * 2**20
+MAX_ANSWER_BYTES = 16 * 2**20
 _SHORTEST_TOKEN_S = 600  # The server allows no less.
 _VERSION = 1
 _NAME_FLAGS = {
@@ -78,6 +78,16 @@ class _TokenRequest(Struct):
     status: _Token
 
 
+def decoded(body: bytes, kind: type[Report]) -> Report | str:
+    """An agent's report, or why it cannot be read."""
+    try:
+        if (found := msgspec.json.decode(body, type=Versioned).version) != _VERSION:
+            return f"its answer has format {found}, and this command reads {_VERSION}"
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        return f"its answer cannot be read: {excerpt(str(error))}"
+
+
 class Agents:
     """Where the agents are just now. One that is not a pod is sought at its node's address."""
 
@@ -115,7 +125,7 @@ class Agents:
         except (ApiError, msgspec.DecodeError) as error:
             fix = "It takes the Role pumice-viewer"
             if isinstance(error, ApiError) and error.status == 404:
-                fix = f"Pumice is not in {self.namespace} (see --namespace), or is too old"
+                fix = f"Pumice is not in {self.namespace} (see --namespace)"
             raise RemoteError(f"cannot get the agents' permission: {error}. {fix}") from error
         return {names.TOKEN_HEADER: answer.status.token}
 
@@ -133,16 +143,12 @@ class Agents:
         else:
             path = f"/api/v1/nodes/{node}:{DEFAULT_PORT}/proxy{route}"
         try:
-            body = self._api.get_at_most(path, query or {}, _MAX_ANSWER_BYTES, headers, _TIMEOUT_S)
-            if body is None:
-                return f"its answer is over {_MAX_ANSWER_BYTES} bytes"
-            if (found := msgspec.json.decode(body, type=Versioned).version) != _VERSION:
-                return f"its answer has format {found}; upgrade this command"
-            return msgspec.json.decode(body, type=kind)
+            body = self._api.get_at_most(path, query or {}, MAX_ANSWER_BYTES, headers, _TIMEOUT_S)
         except ApiError as error:
             return self._why(error, pod)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            return f"its answer cannot be read: {excerpt(str(error))}"
+        return (
+            f"its answer is over {MAX_ANSWER_BYTES} bytes" if body is None else decoded(body, kind)
+        )
 
     def ask_each(
         self,
@@ -179,8 +185,6 @@ class Agents:
         return answers.copy()
 
     def _why(self, error: ApiError, pod: _AgentPod | None) -> str:
-        if error.status == 404 and str(error).endswith(": not found"):
-            return "it is an older agent, which has no such report"
         if pod is None and "token" not in str(error):
             return f"the node has no agent pod in {self.namespace}"
         if pod and not pod.is_ready:

@@ -12,9 +12,9 @@ from kube.text import quoted
 
 _SAMPLE_ROWS = 100
 _ALL_CPUS = ("-1", "all")
-_TIME = re.compile(r"time|date|epoch|elapsed|zeit|^(ts?|seconds?|minutes?|hours?|days?)$", re.I)
-_CPU = re.compile(r"cpu|pro[cz]ess[oe]u?r", re.I)
-_MEMORY = re.compile(r"m[eé]m(?!ber|cache)|speicher|(?<![a-z])ram(?![a-z])", re.I)
+_TIME = re.compile(r"time|date|epoch|elapsed|^(ts?|seconds?|minutes?|hours?|days?)$", re.I)
+_CPU = re.compile(r"cpu|processor", re.I)
+_MEMORY = re.compile(r"mem(?!ber|cache)|working.?set|(?<![a-z])(ram|rss)(?![a-z])", re.I)
 _UNUSED = re.compile(r"idle|free|avail", re.I)
 # Not in a query such as `100 - idle` or `mode!="idle"`, which gives use.
 _IDLE = re.compile(
@@ -30,6 +30,8 @@ _HOST = re.compile(r"(?=.*[\d.-])[a-z0-9][a-z0-9.-]*(:\d+)?", re.I)
 _STATISTIC = re.compile(r"(?<![a-z])(min|max|avg|mean|average|sum|count|load|p\d\d)", re.I)
 _BYTES = re.compile(r"bytes|(?<![a-z])[kmgt]i?b(?![a-z])", re.I)
 _PERCENT = re.compile(r"%|percent|pct|util", re.I)
+_NO_PERCENT = re.compile(r"(?<![a-z])((milli)?cores?|vcpus?|ratio|fraction|seconds)(?![a-z])", re.I)
+_AMOUNT = re.compile(r"[\d.,]+ ?[a-z/]+", re.I)  # Such as 6.9 GiB.
 _UNIT = re.compile(r"[(\[].*[)\]]|%|percent|utc|s|ms|[-:=+ ]*|[ymdhs:/. -]{8,}", re.I)
 
 
@@ -69,7 +71,10 @@ class Columns:
         has_clock = any(":" in row.cell(self.time) for row in self._sample)
         self.clock = clocks[0] if clocks and not has_clock else None
         others = [c for c in range(self._width) if c not in (self.time, self.clock, *dated)]
-        numeric = [c for c in others if self._is_numeric(c)]
+        numeric = [c for c in others if self._is_mostly(c, cells.number)]
+        self._amounts = [
+            c for c in others if c not in numeric and self._is_mostly(c, _AMOUNT.fullmatch)
+        ]
         self.labels = [c for c in others if c not in numeric]
         # sar has a row for each CPU, and one for all of them.
         indexes = [c for c in others if self.name(c) == "CPU" and self._matching(_IDLE, numeric)]
@@ -91,6 +96,17 @@ class Columns:
             )
         return bool(idle)
 
+    def unit(self, column: int, resource: str) -> str | None:
+        """Percent, if the header says so. A header that names another unit is refused."""
+        if self._matching(_PERCENT, [column]):
+            return "percent"
+        if self._matching(_NO_PERCENT, [column]) and not self.hosts:
+            raise TraceError(
+                f"line {self.header.line}: {quoted(self.name(column))} does not sound like a "
+                f"percentage; give its unit with --{resource}-unit"
+            )
+        return None
+
     def name(self, column: int) -> str:
         return self.header.cell(column)
 
@@ -99,10 +115,10 @@ class Columns:
         counts = [sum(test(row.cell(c)) for row in self._sample) for c in range(self._width)]
         return [c for c, count in enumerate(counts) if count > max(counts) / 2]
 
-    def _is_numeric(self, column: int) -> bool:
+    def _is_mostly(self, column: int, test: Callable[[str], object]) -> bool:
         filled = (cell for row in self.rows if not cells.is_missing(cell := row.cell(column)))
         first = list(islice(filled, _SAMPLE_ROWS))
-        return 2 * sum(cells.number(cell) is not None for cell in first) >= max(1, len(first))
+        return 2 * sum(test(cell) is not None for cell in first) >= max(1, len(first))
 
     def _time(self, dated: list[int]) -> int:
         if self._choices.time:
@@ -133,10 +149,9 @@ class Columns:
         ):
             return []
         if self._matching(_CPU, named) and self._matching(_MEMORY, named):
-            if all(any(map(str.isdigit, self.name(c))) for c in named):
-                self._warn(
-                    "the columns were read as the CPU and memory of one node; if each is a node, "
-                    "give them names without cpu or mem"
+            if all(any(map(str.isdigit, self.name(c))) for c in named):  # As hosts' names have.
+                raise self._ambiguous(
+                    "CPU use", named, "--cpu-column, or rename them if each is a node"
                 )
             return []
         self._warn(f"each of {len(named)} columns was read as the CPU use of one node")
@@ -146,15 +161,9 @@ class Columns:
         choices, memory = self._choices, None
         if choices.memory and choices.memory.lower() != "none":
             memory = self._chosen(choices.memory, "--memory-column")
-        if not self.header.cells and len(numeric) == 2 and not (choices.cpu or choices.memory):
-            self._warn(
-                f"with no header, column {numeric[0] + 1} was read as CPU and {numeric[1] + 1} as "
-                "memory; --cpu-column and --memory-column choose"
-            )
-            return numeric[0], numeric[1]
         free = [column for column in numeric if column != memory]
         cpu = self._chosen(choices.cpu, "--cpu-column") if choices.cpu else self._cpu(free)
-        return cpu, memory if choices.memory else self._memory([c for c in free if c != cpu])
+        return cpu, memory if choices.memory else self._memory([c for c in free if c != cpu], cpu)
 
     def _cpu(self, numeric: list[int]) -> int:
         rest = [c for c in numeric if not self._matching(_MEMORY, [c])]
@@ -176,12 +185,19 @@ class Columns:
             raise self._not_use(candidates[0], "--cpu-column")
         return candidates[0]
 
-    def _memory(self, numeric: list[int]) -> int | None:
-        candidates = self._matching(_MEMORY, numeric)
+    def _memory(self, numeric: list[int], cpu: int) -> int | None:
+        """Any other column of figures may be memory, and leaving that out overstates the gain."""
+        figures = [*numeric, *self._amounts]
+        if not (candidates := self._matching(_MEMORY, figures)):
+            about_cpu = {c for kind in (_CPU, _MODE, _IDLE) for c in self._matching(kind, figures)}
+            # A data frame's index has no name.
+            rest = [c for c in figures if c not in about_cpu and (self.name(c) or c > cpu)]
+            if rest:
+                raise self._ambiguous("memory use", rest, "--memory-column (or none)")
         if len(candidates) > 1:
             raise self._ambiguous("memory use", candidates, "--memory-column (or none)")
         in_bytes = self._matching(_BYTES, candidates) and not self._matching(_PERCENT, candidates)
-        if in_bytes or self._matching(_UNUSED, candidates):
+        if in_bytes or self._matching(_UNUSED, candidates) or set(candidates) & set(self._amounts):
             raise self._not_use(candidates[0], "--memory-column (or none)")
         return candidates[0] if candidates else None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent.config.sections import Config, Policy
+from agent.config.sections import POLICIES, Config
 from agent.policy.options import Options
 from ctl.simulate import workers
 from ctl.simulate.model import Node, Outcome, Scenario, Trace, summed
@@ -15,7 +15,7 @@ from ctl.simulate.oracle import oracle
 from ctl.simulate.replay import replay
 from ctl.simulate.workers import Report
 
-CONFIGURED, EXTEND_100, ORACLE = "configured", "extend-100", "oracle"
+CONFIGURED, ALL_IDLE, ORACLE = "configured", f"{POLICIES[0]}-100", "oracle"
 
 
 class Comparison(NamedTuple):
@@ -45,20 +45,20 @@ def compare(
     """Without `with_others`, only the chosen policy is replayed."""
     times_s = {time_s for node in nodes for time_s in node.trace.times_s}
     named = {scenario.config_at(time_s).oversubscription.policy for time_s in times_s}
-    in_force = {str(policy or options.policy) for policy in named}
+    in_force = {policy or options.policy for policy in named}
     chosen = min(in_force) if len(in_force) == 1 else CONFIGURED
     free = (
         replace(scenario, config_at=_WithoutPolicy(scenario.config_at)) if any(named) else scenario
     )
     runs: dict[str, tuple[Scenario, Options | None]] = {
-        str(policy): (free, replace(options, policy=policy))
-        for policy in Policy
+        policy: (free, replace(options, policy=policy))
+        for policy in POLICIES
         if with_others or policy == chosen
     }
     if chosen == CONFIGURED:
         runs[CONFIGURED] = scenario, options
     if with_bounds:
-        runs[EXTEND_100] = free, replace(options, policy=Policy.EXTEND, ratio_percent=100)
+        runs[ALL_IDLE] = free, replace(options, policy=POLICIES[0], ratio_percent=100)
         runs[ORACLE] = scenario, None
     tasks = [
         partial(_run, node.trace, replace(its, cores=node.cores or its.cores), how, len(nodes) == 1)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from itertools import chain
 
@@ -41,6 +41,7 @@ def read_hosts(content: bytes, hints: Hints, warn: Warn) -> dict[str, Trace]:
         if len(series) < len(columns.hosts):
             raise TraceError(f"line {columns.header.line}: two columns have the same name")
     is_idle = columns.is_idle(_common_labels(columns, [*chain(*by_host.values())]))
+    hints = replace(hints, units=_units(columns, hints.units))
     if len(series) == 1:
         ((rows, column),) = series.values()
         return {"": _trace(rows, column, is_idle, columns, hints, warn)}
@@ -53,6 +54,20 @@ def read_hosts(content: bytes, hints: Hints, warn: Warn) -> dict[str, Trace]:
     if not traces:
         raise TraceError("no host has CPU use at two times or more")
     return traces
+
+
+def _units(columns: Columns, given: Units) -> Units:
+    """One host's values may all be under 1, so any other's in the file can show the unit."""
+
+    def shown(resource: str, which: Sequence[int]) -> str | None:
+        values = (cells.number(row.cell(column)) for row in columns.rows for column in which)
+        stated = columns.unit(which[0], resource)
+        return stated or ("percent" if any(each and each.number > 1 for each in values) else None)
+
+    cpu, memory = given.cpu or shown("cpu", columns.hosts or [columns.cpu]), given.memory
+    if columns.memory is not None:
+        memory = memory or shown("memory", [columns.memory])
+    return Units(cpu, memory, given.cores)
 
 
 def _common_labels(columns: Columns, rows: list[Row]) -> Iterator[str]:
@@ -78,7 +93,7 @@ def _trace(
     column = times.TimeColumn(
         columns.name(columns.time), texts, lines, hints.date_order, hints.zone
     )
-    times_s = column.read(warn)
+    times_s = column.read()
     cpu = [_value(row, cpu_column) for row in rows]
     if is_idle:
         cpu = [value and value._replace(is_idle=True) for value in cpu]

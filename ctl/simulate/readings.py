@@ -36,7 +36,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Units:
-    """What the user says that numbers mean. None is percent, unconfirmed."""
+    """What the user says that numbers mean. None is percent, unless all are under 1."""
 
     cpu: str | None = None
     memory: str | None = None
@@ -56,7 +56,7 @@ def to_trace(
     warn: Warn,
 ) -> Trace:
     """The sequences are of one length, in any order. `where` names a place in them for errors."""
-    cpu_percent = _percentages("cpu", cpu, units.cpu, units.cores, where, warn)
+    cpu_percent = _percentages("cpu", cpu, units.cpu, units.cores, where)
     cpu_at = _highest(zip(times_s, cpu_percent, strict=True))
     if len(cpu_at) < 2:
         raise TooFewReadingsError(
@@ -81,7 +81,7 @@ def to_trace(
         )
     memory_at = {}
     if memory:
-        memory_percent = _percentages("memory", memory, units.memory, units.cores, where, warn)
+        memory_percent = _percentages("memory", memory, units.memory, units.cores, where)
         memory_at = _highest(zip(times_s, memory_percent, strict=True))
     return Trace(ordered_s, list(cpu_at.values()), _held(memory_at, ordered_s))
 
@@ -92,7 +92,6 @@ def _percentages(
     unit: str | None,
     cores: int,
     where: Callable[[int], str],
-    warn: Warn,
 ) -> list[float | None]:
     scale = {"fraction": 100, "cores": 100 / cores}.get(unit or "", 1)
     percentages: list[float | None] = []
@@ -115,9 +114,9 @@ def _percentages(
     known = [value for value in values if value]
     is_stated = unit or any(value.has_percent_sign for value in known)
     if not is_stated and 0 < max((value.number for value in known), default=0) <= 1:
-        warn(
-            f"{resource} use is never above 1, and was read as percent; if 1 means the whole node, "
-            f"add --{resource}-unit fraction (--{resource}-unit percent confirms it as read)"
+        raise TraceError(
+            f"{resource} use is never above 1; if 1 means the whole node, add "
+            f"--{resource}-unit fraction, and else --{resource}-unit percent"
         )
     return percentages
 

@@ -6,15 +6,14 @@ from dataclasses import replace
 
 import msgspec
 
-from agent.apply.allowance import Allowance
-from agent.config.sections import Config, CpuThrottling, Policy
+from agent.apply.token_bucket import TokenBucket
+from agent.config.sections import Config, CpuThrottling
 from agent.model.names import CPU, MEMORY, OVERSUBSCRIPTION_LABEL, TAINT_KEY
 from agent.model.node import NodeView, Stored
 from agent.model.plan import EvictionOrder, NodeGoal
 from agent.model.snapshot import Amounts, Memory, Snapshot, Usage
 from agent.policy.decide import decide
-from agent.policy.eviction.pressure import watermarks
-from agent.policy.options import Options, policy_of
+from agent.policy.options import Options
 from agent.policy.situation import Situation
 from agent.policy.state import State
 from cgroups.model import MemoryUse
@@ -24,9 +23,7 @@ from ctl.simulate.tally import Tally
 from kube.objects import Reference
 
 _BYTES_PER_CORE = 4 * 2**30
-# Once a policy has taken a change in, it is asked only every so many seconds.
-_SETTLED_STEP_S = {Policy.EXTEND: 150, Policy.PEAK: 150, Policy.FILL: 300}
-# Each sample halves what `extend` has yet to follow, in percent of the node. The others go by time.
+# In percent of the node. Each sample halves what a policy that follows idle use has yet to take in.
 _SETTLED_WITHIN_PERCENT = 0.5
 _LONGEST_RISE_S = 100
 # A shorter span would never settle. It gets one tick, except under pressure.
@@ -75,9 +72,8 @@ class _Node:
         node = Reference("Node", "")
         self._view = NodeView(node, "", labels, {}, (), self._size, self._size, Stored())
         self._state, self._situation = State(), Situation.of(options, None, labels, {})
-        self._allowance = Allowance(options.max_evictions_per_minute, lambda: self.now)
+        self._rate = TokenBucket(options.max_evictions_per_minute, lambda: self.now)
         self._config: Config | None = None
-        self._policy = options.policy
         self._online: Amounts = {}
         self._usage: Usage | None = None
         self._settled_at = 0.0
@@ -101,7 +97,6 @@ class _Node:
             given = self._scenario.config_at(time_s)
             if given is not self._config and given != self._config:
                 self._situation = Situation.of(self._options, given, self._view.labels, {})
-                self._policy = policy_of(self._options, self._situation.config or given)
                 self._unsettle(100)
             self._config, config = given, self._situation.config or given
             if self.now >= (tick_at := self._next_tick_at(config)):
@@ -128,7 +123,7 @@ class _Node:
     def _unsettle(self, change_percent: float) -> None:
         """No tick is left out until the policy has taken the change in."""
         config, samples = self._situation.config or Config(), 1.0
-        if self._policy is Policy.EXTEND or config.cpu_throttling.enable:
+        if not self._situation.policy.trusts_offer or config.cpu_throttling.enable:
             samples = max(1, math.log2(max(1, change_percent / _SETTLED_WITHIN_PERCENT)))
         until = self.now + (math.ceil(samples) - 1) * config.oversubscription.sample_interval_s
         self._settled_at = max(self._settled_at, until, math.nextafter(self._ticked_at, math.inf))
@@ -142,7 +137,9 @@ class _Node:
         step_s = math.gcd(config.evicting.monitor_interval_s, section.sample_interval_s)
         if self._ticked_at >= self._settled_at and not self._every_tick:
             # It stays on the grid of the ticks that are left out.
-            return self._ticked_at + step_s * math.ceil(_SETTLED_STEP_S[self._policy] / step_s)
+            return self._ticked_at + step_s * math.ceil(
+                self._situation.policy.settled_step_s / step_s
+            )
         due_at = max(self._ticked_at + step_s, math.ceil(self.now / step_s) * step_s)
         if self._short_span_ends_at > due_at and not self._is_under_pressure(config):
             # The last tick of the span, so that the time since the one before had this use.
@@ -151,13 +148,15 @@ class _Node:
 
     def _is_under_pressure(self, config: Config) -> bool:
         count, each, hits = len(self._jobs.pods), self._jobs.size, self._hits()
-        is_closed = self._state.pressure is not None and self._state.pressure.tainted
-        return is_closed or any(
-            hits.get(r)
-            or (amount + count * each[r]) * 100 >= self._size[r] * watermarks(config.evicting, r)[1]
+        thresholds = self._situation.policy.thresholds(config)
+        return self._is_closed() or any(
+            hits.get(r) or (amount + count * each[r]) * 100 >= self._size[r] * thresholds[r].high
             for r, amount in self._online.items()
-            if count
+            if count and r in thresholds
         )
+
+    def _is_closed(self) -> bool:
+        return self._state.pressure is not None and self._state.pressure.is_closed
 
     def _hits(self) -> Mapping[str, int]:
         return self._state.pressure.hits if self._state.pressure else {}
@@ -171,13 +170,14 @@ class _Node:
         self._ticked_at, self._usage = self.now, self._measure()
         self._decide(situation, self._usage)
         self._follow_jobs(running)
-        is_closed = self._state.pressure is not None and self._state.pressure.tainted
-        if (running and any(self._hits().values())) or (is_closed and self._policy is Policy.FILL):
+        if (running and any(self._hits().values())) or (
+            self._is_closed() and not self._view.tainted
+        ):
             self._unsettle(0)
 
     def _decide(self, situation: Situation, usage: Usage) -> None:
         """Plays the API server and the scheduler. An eviction wakes the agent again at once."""
-        has_evicted, work_s = True, self._jobs if self._policy is Policy.FILL else None
+        has_evicted, work_s = True, self._jobs if situation.policy.readings.work else None
         while has_evicted:
             snapshot = Snapshot(
                 self.now, self._view, self._jobs.pods, usage, self._memory(), work_s=work_s
@@ -206,9 +206,9 @@ class _Node:
                 if order.needed is not None and freed >= order.needed:
                     break
                 if not order.is_emergency:
-                    if not self._allowance.has_room():
+                    if not self._rate.has_room():
                         break
-                    self._allowance.take()
+                    self._rate.take()
                 victims.add(victim.reference.uid)
                 freed += victim.frees
         for uid in sorted(victims):

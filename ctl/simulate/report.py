@@ -6,8 +6,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from agent.config.sections import Policy
+from agent.config.sections import POLICIES
 from agent.model.names import CPU, MEMORY
+from agent.policy import modes
 from ctl.simulate import bands
 from ctl.simulate.compare import Comparison
 from ctl.simulate.model import RAISED_BY_PERCENT, Node, Outcome, Scenario
@@ -16,13 +17,6 @@ from kube.text import printable
 
 _NODES_SHOWN = 30
 _WORDS = {CPU: "CPU", MEMORY: "memory"}
-_RAISED_WITH: dict[tuple[str, str], str] = {
-    (Policy.EXTEND, CPU): "--oversubscription-ratio",
-    (Policy.EXTEND, MEMORY): "--oversubscription-ratio",
-    (Policy.PEAK, CPU): "evictingCPUHighWatermark",
-    (Policy.PEAK, MEMORY): "evictingMemoryHighWatermark",
-    (Policy.FILL, MEMORY): "fillConfig.memoryCeilingPercent",
-}
 
 
 def show(nodes: Sequence[Node], scenario: Scenario, found: Comparison, console: Console) -> None:
@@ -117,17 +111,18 @@ def _verdict(node_count: int, comparison: Comparison) -> Iterator[str]:
         yield f"Under {name}, the completed work is {chosen.nodes_worth:,.2f} nodes' worth{among}."
     if bound := chosen.bound:
         share = f"The bound was {_WORDS[bound]}, {chosen.percent_bound_by(bound):.0f}% of the time."
-        setting = _RAISED_WITH.get((name, bound))
+        setting = modes.BY_NAME[name].dials.get(bound) if name in POLICIES else None
         gain = (
             f"Offering {RAISED_BY_PERCENT} points more of it ({setting}) would gain up to "
             f"{chosen.gain_core_hours[bound]:,.1f} core-hours."
         )
         yield f"{share} {gain}" if setting else share
-    extend = outcomes.get(Policy.EXTEND)
-    for policy in (Policy.PEAK, Policy.FILL):
-        if extend and extend.completed_jobs and (other := outcomes.get(policy)):
-            ratio = other.completed_core_hours / extend.completed_core_hours
+    default, *others = POLICIES
+    usual = outcomes.get(default)
+    for policy in others:
+        if usual and usual.completed_jobs and (other := outcomes.get(policy)):
+            ratio = other.completed_core_hours / usual.completed_core_hours
             yield (
-                f"{policy} completes {ratio:.2f}x the work of extend, with {other.evictions:,} "
-                f"evictions against {extend.evictions:,}."
+                f"{policy} completes {ratio:.2f}x the work of {default}, with "
+                f"{other.evictions:,} evictions against {usual.evictions:,}."
             )

@@ -1,4 +1,4 @@
-"""Splits a file into rows of cells, whatever its encoding and separator."""
+"""Splits a file into rows of cells, whatever its separator."""
 
 import csv
 import io
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from ctl.simulate import cells, times
 from ctl.simulate.readings import MAX_READINGS, TraceError
-from kube.encoding import UNICODE, decoded
 from kube.text import quoted
 
 MAX_BYTES = 32 * 2**20
@@ -19,25 +18,8 @@ MAX_COLUMNS = 500
 _MAX_LINES = MAX_READINGS + 100  # Leaves room for a header.
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 200_000, 200
 _SEPARATORS = ",;\t| "
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip archive; save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"\x1f\x8b": "compressed; unpack it, or pipe it in: zcat FILE | pumice simulate -",
-}
-# In any code page digits are ASCII, so a wrong guess at worst garbles a column's name. Without
-# the Asian ones, a file in one of them can pass for UTF-16. Shift JIS and GBK are left out, as
-# they would take the "ém" of "mém" for one character. Latin-1 takes any byte.
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp874", "gb2312", "euc_kr", "latin_1")
-_ENCODINGS = (*UNICODE, "utf_16_le", "utf_16_be", "utf_32", *_CODE_PAGES)
-_PLAIN = {
-    **dict.fromkeys("\xa0\u2009\u202f", " "),
-    **dict.fromkeys("\ufeff\u200b\u200e\u200f\x1a", ""),
-    "\u2212": "-",
-    "\u2019": "'",
-    "\u066b": ".",
-    "\u3000": " ",
-    **{chr(code + 0xFEE0): chr(code) for code in b"0123456789.%:/-"},  # Full-width forms.
-}
+# Spreadsheets put these in numbers and times.
+_PLAIN = str.maketrans("\xa0\u2009\u202f\u2212", "   -", "\ufeff\u200b\u200e\u200f")
 
 
 class Row(NamedTuple):
@@ -55,26 +37,17 @@ def read_rows(content: bytes) -> list[Row]:
     """Without blank rows and comments."""
     if len(content) > MAX_BYTES:
         raise TraceError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
-    text = re.sub(r"\r+\n?", "\n", _text_of(content))
+    if b"\0" in content:
+        raise TraceError("this file is not UTF-8 text; unpack it, or save it as CSV in UTF-8")
+    # Digits are the same in any code page, so a stray byte at worst garbles a column's name.
+    text = re.sub(r"\r+\n?", "\n", content.decode(errors="replace").translate(_PLAIN))
     if text.count("\n") > _MAX_LINES:
         raise TraceError(f"more than the limit of {MAX_READINGS:,} rows; export a longer step")
-    for odd, plain in _PLAIN.items():
-        text = text.replace(odd, plain)
     if stated := re.match(r'"?sep=(.)"?[,;\t]*$', text[:100], re.IGNORECASE | re.MULTILINE):
         text = text[stated.end() :]
     separators = (stated[1] if stated and stated[1] != '"' else "") + _SEPARATORS
     sample = text[:_SAMPLE_CHARACTERS]
     return list(_rows(text, max(separators, key=lambda each: _readings_in(sample, each))))
-
-
-def _text_of(content: bytes) -> str:
-    for start, what in _OTHER_FORMATS.items():
-        if content.startswith(start):
-            raise TraceError(f"this file is {what}")
-    text = decoded(content, _ENCODINGS)
-    if text is None or "\0" in text.rstrip("\0"):
-        raise TraceError("this file is not text; save it as CSV")
-    return text.rstrip("\0")
 
 
 def _readings_in(sample: str, separator: str) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from statistics import median
@@ -13,44 +13,48 @@ from zoneinfo import ZoneInfo
 from dateutil import parser  # type: ignore[import-untyped,unused-ignore]
 
 from ctl.simulate import cells
-from ctl.simulate.readings import DAY_S, TraceError, Warn
+from ctl.simulate.readings import DAY_S, TraceError
 from kube.text import quoted
 
 _LONGEST = 90
-_CLOCK = re.compile(
-    r"(?:^|(?<=\d)[T_]|,? (?:at |- )?)"
-    r"(?P<hour>\d\d?)(?::|\.(?=\d\d(?:\.\d\d)?$))(?P<minute>\d\d)"
-    r"(?:[:.](?P<second>\d\d(?:[.,]\d+)?))?"
-    r"(?: ?(?P<half>[ap])\.? ?m\b\.?)?"
-    r"(?: ?(?P<zone>(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?|[a-z][a-z_/]*))?"
-    r"(?: [a-z]{3,5}| ?\(.*\)|\[.*\])?(?P<year> \d{4})?$",
-    re.IGNORECASE,
-)
-_NUMERIC_DATE = re.compile(r"(\d{1,4}) ?([-/.\u5e74]) ?(\d\d?) ?[-/.\u6708] ?(\d{1,4})[.\u65e5]?")
-_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)[T_ ]?(\d\d)(\d\d)(\d\d)?(Z|[-+]\d{4})?")
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?[-+\w:/]+)?", re.IGNORECASE)
+# Of a date that does not begin with its year, the first two numbers and what lies between.
+_UNORDERED = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{2,4})\b")
+# dateutil reads GMT+1 as POSIX does, west of Greenwich, and knows no names like Asia/Tokyo.
+_ZONE_SUFFIX = re.compile(r" ([A-Z][a-z]+/[\w/]+|(?:UTC|GMT) ?[-+][\d:]+)(?: \(.*\))?$")
+_DOTTED_CLOCK = re.compile(r"(?<= )(\d\d?)\.(\d\d)(?:\.(\d\d))?$")
 _GROUPED = re.compile(r"\d{1,3}([,.' ])\d{3}(?:\1\d{3})+(?:[.,]\d+)?")
+_COMPACT = re.compile(r"(19|20)\d{10}(\d\d)?")
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+])(\d\d?):?(\d\d)?", re.IGNORECASE)
 # Only the abbreviations that have one meaning.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _ELAPSED_UNITS_S = {"ms|millis(econds)?": 0.001, "s|secs?|seconds?": 1, "mins?|minutes?": 60}
 _ELAPSED_UNITS_S |= {"h|hours?": 3600, "days?": DAY_S}
+_NO_DATE = datetime(1900, 1, 1)  # A time that lacks its year is then out of range.
 _EARLIEST_S, _LATEST_S = 1e8, 1e10  # Unix time, from 1973 to 2286.
 _SPREADSHEET_EPOCH, _SPREADSHEET_DAYS = datetime(1899, 12, 30), (30_000, 80_000)
 
 
 def is_clock(cell: str) -> bool:
-    return ":" in cell and len(cell) <= _LONGEST and bool(_CLOCK.match(cell))
+    return len(cell) <= _LONGEST and bool(_CLOCK.fullmatch(cell))
 
 
+@lru_cache(maxsize=1024)
 def is_dated(cell: str) -> bool:
     """Whether a cell is a date or a Unix time, which no reading can be mistaken for."""
     if len(cell) > _LONGEST:
         return False
     if (count := _count(cell)) is not None:
         return count >= _EARLIEST_S
-    day, _ = _split(cell)
-    return bool(_NUMERIC_DATE.fullmatch(day) or _worded_date(day))
+    if re.match(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b", cell):  # Even if there is no such day.
+        return True
+    try:
+        # Two defaults show whether the text left a part of the date out.
+        one, other = (_parsed(cell, None, UTC, datetime(y, y % 10, y % 10)) for y in (2001, 2003))
+    except (ValueError, OverflowError):
+        return False
+    return one == other
 
 
 def could_be_time(cell: str) -> bool:
@@ -79,7 +83,7 @@ class TimeColumn:
     order: str | None  # dmy, mdy or ymd
     zone: tzinfo | None  # For times that name none.
 
-    def read(self, warn: Warn) -> list[float]:
+    def read(self) -> list[float]:
         """Unix times."""
         for index, text in enumerate(self.texts):
             if len(text) > _LONGEST:
@@ -87,7 +91,7 @@ class TimeColumn:
         counts = [_count(text) for text in self.texts]
         numbers = [count for count in counts if count is not None]
         if len(numbers) == len(counts) and median(numbers) < _EARLIEST_S:
-            return self._small_numbers(numbers, warn)
+            return self._small_numbers(numbers)
         times_s: list[float] = []
         for index, count in enumerate(counts):
             previous_s = times_s[-1] if times_s else 0
@@ -99,7 +103,7 @@ class TimeColumn:
                 raise self._error(index, "is not a time like 2024-01-31 14:30:00") from None
         return times_s
 
-    def _small_numbers(self, numbers: list[float], warn: Warn) -> list[float]:
+    def _small_numbers(self, numbers: list[float]) -> list[float]:
         """A spreadsheet's count of days, or the time since the start."""
         for index, number in enumerate(numbers):
             if not 0 <= number < _EARLIEST_S * 20:
@@ -113,72 +117,47 @@ class TimeColumn:
             days = (_SPREADSHEET_EPOCH + timedelta(seconds=round(n * DAY_S)) for n in numbers)
             return [day.replace(tzinfo=self.zone or UTC).timestamp() for day in days]
         if not unit_s:
-            warn(
-                f"times such as {quoted(self.texts[-1])} (line {self.lines[-1]}) were read as "
-                "seconds since the start; to say so, name the column seconds, minutes or hours"
-            )
-        if max(numbers) * (unit_s or 1) > _LATEST_S:
+            raise self._error(-1, "has no unit; name its column seconds, minutes or hours")
+        if max(numbers) * unit_s > _LATEST_S:
             raise self._error(numbers.index(max(numbers)), "is too long after the start")
-        return [number * (unit_s or 1) for number in numbers]
+        return [number * unit_s for number in numbers]
 
     def _written(self, index: int, previous_s: float) -> float:
-        text = self.texts[index]
-        day, clock = _split(text)
-        when = datetime.combine(self._date(index, day), datetime.min.time())
-        zone = self.zone or UTC
-        if clock:
-            hour, half = int(clock["hour"]), (clock["half"] or "").lower()
-            minute, second = int(clock["minute"]), float((clock["second"] or "0").replace(",", "."))
-            if hour > (12 if half else 24) or minute > 59 or second >= 61:
-                raise ValueError(text)
-            hour = hour % 12 + 12 * (half == "p") if half else hour
-            when += timedelta(0, hour * 3600 + minute * 60 + second)
-            if clock["zone"]:
-                named = zone_named(clock["zone"]) or self.zone
-                if not named:
-                    raise self._error(index, "has an unclear time zone; name it with --time-zone")
-                zone = named
-        time_s = when.replace(tzinfo=zone).timestamp()
+        when = self._moment(index)
+        time_s = when.timestamp()
         if 0 <= previous_s - time_s <= 3600 and self._is_oldest_first:
             # When the clocks go back, an hour comes twice.
-            time_s = max(time_s, when.replace(tzinfo=zone, fold=1).timestamp())
+            time_s = max(time_s, when.replace(fold=1).timestamp())
         if not 0 <= time_s < _LATEST_S:
-            raise ValueError(text)
+            raise ValueError(time_s)
         return time_s
+
+    def _moment(self, index: int) -> datetime:
+        text = self.texts[index]
+        if _UNORDERED.match(text):
+            self.order = self.order or self._evident_order(index)
+        try:
+            return _parsed(text, self.order, self.zone, _NO_DATE)
+        except ValueError as error:
+            if not isinstance(error.__cause__ or error, _UnclearZoneError):
+                raise
+            raise self._error(index, "has an unclear time zone; name it with --time-zone") from None
 
     @cached_property
     def _is_oldest_first(self) -> bool:
-        with suppress(ValueError):  # The row at fault is blamed in its turn.
-            first, last = (self._date(index, _split(self.texts[index])[0]) for index in (0, -1))
-            return first <= last
+        with suppress(ValueError, OverflowError):  # The row at fault is blamed in its turn.
+            return self._moment(0).date() <= self._moment(-1).date()
         return True
 
-    def _date(self, index: int, day: str) -> date:
-        parts = _NUMERIC_DATE.fullmatch(day)
-        if not parts:
-            if worded := _worded_date(day):
-                return worded
-            raise ValueError(day)
-        first, second, third = int(parts[1]), int(parts[3]), int(parts[4])
-        if len(parts[1]) > 2:
-            return date(first, second, third)
-        self.order = self.order or self._evident_order(index)
-        year, month, day_number = {
-            "ymd": (first, second, third),
-            "dmy": (third, second, first),
-            "mdy": (third, first, second),
-        }[self.order]
-        return date(year + 2000 if year < 100 else year, month, day_number)
-
     def _evident_order(self, index: int) -> str:
-        days = {_split(text)[0] for text in self.texts}
-        dates = [p for day in days if (p := _NUMERIC_DATE.fullmatch(day)) and len(p[1]) <= 2]
-        is_year_clear = all(len(p[4]) == 4 for p in dates) or len({p[4] for p in dates}) <= 2
-        day_first = any(int(p[1]) > 12 or p[2] == "." for p in dates)
-        month_first = any(int(p[3]) > 12 for p in dates)
+        dates = {found.groups() for text in self.texts if (found := _UNORDERED.match(text))}
+        years = {year for *_, year in dates}
+        is_year_clear = len(years) <= 2 or all(len(year) == 4 for year in years)
+        day_first = any(int(first) > 12 or mark == "." for first, mark, _, _ in dates)
+        month_first = any(int(second) > 12 for _, _, second, _ in dates)
         if is_year_clear and day_first != month_first:
             return "dmy" if day_first else "mdy"
-        if is_year_clear and all(int(p[1]) == int(p[3]) for p in dates):
+        if is_year_clear and all(int(first) == int(second) for first, _, second, _ in dates):
             return "dmy"
         raise self._error(index, "does not show which is the day; add --date-order dmy, mdy or ymd")
 
@@ -203,23 +182,27 @@ def _unix(count: float) -> float:
     raise ValueError(count)
 
 
-def _split(text: str) -> tuple[str, re.Match[str] | None]:
-    """The date's text, and the time of day if there is one."""
-    if _COMPACT.fullmatch(text):
-        text = _COMPACT.sub(
-            lambda m: "{}-{}-{} {}:{}:".format(*m.groups()) + (m[6] or "00") + (m[7] or ""), text
-        )
-    clock = None if _NUMERIC_DATE.fullmatch(text) else _CLOCK.search(text)
-    return (text[: clock.start()] + (clock["year"] or ""), clock) if clock else (text, None)
+class _UnclearZoneError(ValueError):
+    pass
 
 
-@lru_cache(maxsize=1024)
-def _worded_date(day: str) -> date | None:
-    """Such as "Fri, 14 Feb 2014". Two defaults show whether the text left a part out."""
-    if ":" in day or not (re.search("[A-Za-z]{3}", day) and re.search(r"\d", day)):
-        return None
-    try:
-        one, other = (parser.parse(day, default=datetime(y, y % 10, y % 10)) for y in (2001, 2003))
-    except (ValueError, OverflowError):
-        return None
-    return one.date() if one == other else None
+def _parsed(text: str, order: str | None, zone: tzinfo | None, default: datetime) -> datetime:
+    """`zone` is for a time that names none, or an unclear one."""
+
+    def named(name: str | None, offset_s: int | None) -> tzinfo | int:
+        if offset_s is not None:
+            return offset_s
+        if found := (zone_named(name) if name else zone or UTC) or zone:
+            return found
+        raise _UnclearZoneError
+
+    with suppress(ValueError):  # It is a hundred times as fast, and most files are like this.
+        when = datetime.fromisoformat(text)
+        return when if when.tzinfo else when.replace(tzinfo=zone or UTC)
+    if suffix := _ZONE_SUFFIX.search(text):
+        text, zone = text[: suffix.start()], named(suffix[1], None)  # type: ignore[assignment]
+    order = order if _UNORDERED.match(text) else None
+    text = _DOTTED_CLOCK.sub(lambda found: ":".join(found.groups("00")), text)
+    hints = {"dayfirst": order == "dmy", "yearfirst": order == "ymd"}
+    parsed: datetime = parser.parse(text, default=default, tzinfos=named, **hints)
+    return parsed

@@ -1,9 +1,10 @@
 """The report's parts, in words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from agent.model.explanation import TaintExplained
 from agent.model.names import CPU, MEMORY
-from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Taint, Victim, Waits
+from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Victim, Waits
 
 _MIB, _GIB = 2**20, 2**30
 WAIT_CAUSES = {
@@ -42,40 +43,13 @@ def offer(resource: str, offered: Offer) -> Iterator[str]:
     if offered.decided != offered.published:
         head += f", {said(offered.decided)} decided"
     yield f"{head}; floor {said(offered.floor)} (requested)"
-    if extend := offered.extend:
-        mean, count = extend.weighted_mean, len(extend.samples)
-        text = (
-            f"{extend.ratio_percent}% of idle is {said(extend.samples[-1])} now, "
-            f"{said(mean)} over {count} sample{'s' * (count > 1)}"
-        )
-        is_steadied = said(offered.computed) != said(mean)
-        yield f"  {text}; steadied at {said(offered.computed)}" if is_steadied else f"  {text}"
-    if peak := offered.peak:
-        text = f"{said(peak.ceiling)} ceiling - {said(peak.predicted)} peak"
-        if peak.charged:
-            text += f" - {said(peak.charged)} new pods"
-        if peak.share_percent < 100:
-            text = f"({text}) x {peak.share_percent}%"
-        yield f"  {text} = {said(offered.computed)}"
-    if fill := offered.fill:
-        if resource == CPU:
-            text = f"{said(fill.ceiling)} - {said(fill.predicted)} typical online use"
-        else:
-            text = f"{said(fill.ceiling)} ceiling - {said(fill.predicted)} peak"
-        for value, what in ((fill.charged, "new pods"), (fill.allowance, "short history")):
-            text += f" - {said(value)} {what}" if value else ""
-        yield f"  fill: {text} = {said(offered.computed)}"
+    if offered.arithmetic:
+        yield f"  {offered.arithmetic}"
     if offered.computed is None or offered.decided != max(offered.computed, offered.floor):
         yield f"  {said(offered.decided)}, because {offered.reason}"
 
 
-def learning(offers: Iterable[Offer]) -> Iterator[str]:
-    if peak := next((o.peak for o in offers if o.peak and o.peak.share_percent < 100), None):
-        minutes = peak.history_seconds // 60
-        yield f"{peak.share_percent}% is offered while the history is short ({minutes} min)"
-
-
-def taint(state: Taint, is_dry: bool) -> Iterator[str]:
+def taint(state: TaintExplained, is_dry: bool) -> Iterator[str]:
     head = "tainted" if state.present else "none"
     if state.wanted and not state.present:
         head = "would be tainted" if is_dry else "about to be tainted"

@@ -87,7 +87,7 @@ def _summary(report: Report, most_warnings: int | None, wraps: bool) -> Table:
         style = "red" if is_hurt else "yellow" if waits.over else ""
         section("Waits", phrases.waits(waits, most_warnings), style)
     offers = (line for r, offer in report.offers.items() for line in phrases.offer(r, offer))
-    section("Offer", [*offers, *phrases.learning(report.offers.values())])
+    section("Offer", offers)
     taint = report.taint
     taint_style = "yellow" if taint.present or taint.causes else ""
     section("Taint", phrases.taint(taint, report.mode == "dry-run"), taint_style)
@@ -112,11 +112,7 @@ def _use(resource: str, use: Use) -> Iterator[str]:
         yield "not measured"
         return
     total, online = (each * 100 // use.allocatable for each in (use.total, use.online))
-    bounds = f"watermarks {use.low_percent}% and {use.high_percent}%"
-    if use.high_percent is None:
-        bounds = "a peak evicts nothing"
-    elif use.judges_online_only:
-        bounds += " (online)"
+    bounds = use.rule + " (online)" * (use.judges_online_only and use.high_percent is not None)
     yield f"{total}% of {amount(resource, use.allocatable)} in use, online {online}%; {bounds}"
     if use.high_checks:
         checks = f"{use.high_checks} check{'s' * (use.high_checks > 1)}"

@@ -16,7 +16,7 @@ def collect(
     query, until = {"pod": pod} if pod else {}, time.monotonic() + 2 * DEADLINE_S
     answers = agents.ask_each(nodes, "/decisions", Excerpt, until, query, agents.credentials)
     found = (
-        Past(logs.timestamp(e.time), node, e.kind, e.pod, e.uid, e.what, e.why, e.figures)
+        Past(logs.timestamp(e.time), node, e.kind, e.pod, e.uid, e.what, e.why, e.figures, e.cause)
         for node, answer in answers.items()
         if isinstance(answer, Excerpt)
         for e in answer.entries

@@ -19,6 +19,7 @@ class Past(Struct, frozen=True):
     what: str
     why: str
     figures: dict[str, int]
+    cause: str
 
 
 class Answer(Struct, frozen=True):

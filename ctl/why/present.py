@@ -18,20 +18,11 @@ def of_pod(report: Report, path: str) -> Iterator[Fact]:
     used = f"{amount(CPU, pod.cpu_millicores)} of CPU and {amount(MEMORY, pod.memory_bytes)}"
     if pod.cpu_millicores is not None:
         yield Fact("use", f"It uses {used} of memory.")
+    for hold in pod.holds:
+        yield Fact(hold.kind, f"{rehearsal}{hold.message[:1].upper()}{hold.message[1:]}.")
     cap, limit = pod.cpu_cap_millicores, pod.cpu_limit_millicores
-    if cap is not None and report.throttle and (limit is None or cap <= limit):
-        share = f"Its share of the BE pods' CPU is {cap}m, because {report.throttle.reason}."
-        yield Fact("throttled", rehearsal + share)
     if pod.throttled and limit is not None and (cap is None or is_dry or cap > limit):
         yield Fact("throttled", f"It is throttled at its own CPU limit of {limit}m.")
-    if pod.level == "BE" and (waits := report.waits) and waits.taken_cpus:
-        kept_off = f"It is kept off CPU {waits.taken_cpus}, because {waits.taken_because}."
-        yield Fact("throttled", rehearsal + kept_off)
-    if pod.memory_clamp_bytes is not None:
-        held = f"It may hold {amount(MEMORY, pod.memory_clamp_bytes)} of memory"
-        held += ", and its growing processes are stopped" if pod.frozen else ""
-        why = f", because {report.memory.shortage}" if report.memory else ""
-        yield Fact("clamped", f"{rehearsal}{held}{why}.")
     for each in report.waits.over if report.waits else ():
         if each.pod == path:
             cause = phrases.WAIT_CAUSES.get(each.cause, each.cause)
@@ -41,9 +32,9 @@ def of_pod(report: Report, path: str) -> Iterator[Fact]:
         yield Fact(
             "yields", f"As a BE pod it gets only the CPU that services leave. They use {online}."
         )
-    for notice in report.warnings:
-        if notice.subject == f"pod {path}":
-            yield Fact("warning", f"{notice.message}.")
+    for warning in report.warnings:
+        if warning.subject == f"pod {path}":
+            yield Fact("warning", f"{warning.message}.")
 
 
 def of_node(report: Report) -> Iterator[Fact]:

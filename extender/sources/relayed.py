@@ -7,7 +7,7 @@ import urllib3
 
 from extender.sources.model import SourceError
 from kube.client import Api, ApiError
-from kube.sources.allowance import Allowance
+from kube.sources.size_limit import SizeLimit
 
 _RELAYED = ("/apis/metrics.k8s.io", "/apis/custom.metrics.k8s.io")
 _TIMEOUT_S = 10
@@ -20,12 +20,12 @@ class RelayLimitingApi(Api):
     def get(self, path: str, query: Mapping[str, str] | None = None) -> bytes:
         if not path.startswith(_RELAYED):
             return super().get(path, query)
-        body, allowance = bytearray(), Allowance()
+        body, limit = bytearray(), SizeLimit()
         gives_up_at = time.monotonic() + _TIMEOUT_S
         response = self._request("GET", path, query, preload=False)
         try:
             while piece := response.read1(_PIECE_BYTES):
-                allowance.append(body, piece)
+                limit.append(body, piece)
                 if time.monotonic() > gives_up_at:
                     raise SourceError(f"no full answer within {_TIMEOUT_S} s")
         except (SourceError, urllib3.exceptions.HTTPError, OSError) as error:

@@ -23,7 +23,7 @@ _COORDINATORS = {
 }
 
 
-class Mode(StrEnum):
+class BatchMode(StrEnum):
     ALWAYS = "always"
     PREFER = "prefer"  # Only if it fits somewhere now.
 
@@ -32,13 +32,13 @@ class Rule(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     name: Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?\Z")]
     namespace_selector: LabelSelector = LabelSelector()
     pod_selector: LabelSelector = LabelSelector()
-    mode: Mode = Mode.ALWAYS
+    mode: BatchMode = BatchMode.ALWAYS
     percent: Annotated[int, Meta(ge=0, le=100)] = 100
 
 
 class Match(NamedTuple):
     rule: str
-    mode: Mode
+    mode: BatchMode
     percent: int = 100
 
     def takes(self, identity: str) -> bool:
@@ -53,8 +53,8 @@ def match_of(
     for owner, labels in (("pod", pod_labels), ("namespace", namespace_labels)):
         if (value := labels.get(BATCH_LABEL)) == _NEVER:
             return None
-        if value in tuple(Mode):
-            return Match(f"{owner} label {BATCH_LABEL}={value}", Mode(value))
+        if value in tuple(BatchMode):
+            return Match(f"{owner} label {BATCH_LABEL}={value}", BatchMode(value))
         if value is not None:
             raise UnsafeError(
                 f"the {owner}'s label {BATCH_LABEL} is {quoted(value)}, not always, prefer or never"

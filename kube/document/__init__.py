@@ -1,1 +1,1 @@
-"""Reads the JSON or YAML that people write, leniently, and names the line of each mistake."""
+"""Reads the JSON or YAML that people write, within limits, and names the line of each mistake."""

@@ -11,7 +11,7 @@ Check = Callable[[], str | None]  # Says what is wrong, or None.
 
 
 def probe_routes(
-    registry: CollectorRegistry, health: Check, readiness: Check
+    registry: CollectorRegistry, health: Check, readiness: Check | None = None
 ) -> list[web.RouteDef]:
     def probe(path: str, check: Check, failure: HTTPStatus) -> web.RouteDef:
         async def handle(_: web.Request) -> web.Response:
@@ -26,6 +26,6 @@ def probe_routes(
 
     return [
         probe("/healthz", health, HTTPStatus.INTERNAL_SERVER_ERROR),
-        probe("/readyz", readiness, HTTPStatus.SERVICE_UNAVAILABLE),
+        *([probe("/readyz", readiness, HTTPStatus.SERVICE_UNAVAILABLE)] if readiness else []),
         web.get("/metrics", scrape),
     ]

@@ -11,9 +11,9 @@ from urllib.parse import urlencode, urlsplit
 import aiohttp
 import msgspec
 
-from kube.sources.allowance import MAX_ANSWER_BYTES, Allowance
 from kube.sources.credentials import MAX_TOKEN_LENGTH, Token, Trust
 from kube.sources.errors import DeniedError, SourceError, UntrustedError
+from kube.sources.size_limit import MAX_ANSWER_BYTES, SizeLimit
 from kube.text import excerpt, quoted
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Endpoint:
             except SourceError as error:
                 return type(error)(f"{self.address}: {error}")
 
-        shared = Allowance()
+        shared = SizeLimit()
         headers = {self.token_header: self.token_prefix + token} if token else {}
         async with open_session(self.trust.context(), headers, self.proxy) as session:
             return await asyncio.gather(*(one(*request) for request in requests))
@@ -81,14 +81,14 @@ async def download(
     timeout_s: float,
     max_bytes: int,
     secret: str = "",
-    shared: Allowance | None = None,
+    shared: SizeLimit | None = None,
 ) -> bytes:
     """`secret` is kept out of errors, even if the server sends it back."""
-    body, allowance = bytearray(), shared or Allowance()
+    body, limit = bytearray(), shared or SizeLimit()
     try:
         async with asyncio.timeout(timeout_s), session.get(url, allow_redirects=False) as response:
             async for chunk in response.content.iter_any():
-                allowance.append(body, chunk, max_bytes)
+                limit.append(body, chunk, max_bytes)
     except TimeoutError:
         raise SourceError(f"no full answer within {timeout_s:g} s") from None
     except aiohttp.ClientHttpProxyError as error:

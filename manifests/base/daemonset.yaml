@@ -49,7 +49,7 @@ spec:
         - {key: volcano.sh/offline-job-evicting, operator: Exists, effect: NoSchedule}
       containers:
         - name: agent
-          image: "pumice:0.1.0"
+          image: "pumice:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent

@@ -20,7 +20,7 @@ spec:
       hostPID: true
       containers:
         - name: cleanup
-          image: pumice:0.1.0
+          image: pumice:0.2.0
           args: [cleanup]
           env:
             - name: KUBE_NODE_NAME

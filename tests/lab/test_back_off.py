@@ -45,7 +45,7 @@ def test_a_core_is_taken_for_a_waiting_service_beside_the_static_cpu_manager(clu
     assert cpus_of(node, service) == every
     assert "so batch work is kept off" in agent.log()
     assert json.loads(agent.get("/status")[1])["waits"]["taken_cpus"].startswith("0")
-    cause = "pod default/service waited for a CPU beside batch work"
+    cause = "a pod waited for a CPU beside batch work"
     event = f"Cores are taken from BE pods, because {cause}"
     becomes(cluster, lambda: messages(cluster, node.get(), "BatchBackedOff"), [event])
     becomes(cluster, lambda: agent.metric("pumice_online_cpu_wait_ratio") < 0.25, True)

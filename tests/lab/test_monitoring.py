@@ -11,7 +11,7 @@ import yaml
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 
-from agent.policy.situation import Mode
+from agent.model.mode import Mode
 from lab import names, prometheus, workloads
 from lab.manifests import CHART, WITHOUT_WEBHOOK, render
 from tests.lab.steps import batch_pod, becomes, configure, oversubscribe

@@ -91,7 +91,7 @@ class HostNode:
             self.insight.plan,
             self.agent.state,
         )
-        return [each for each in self.insight.notices if not each.reason.startswith("NetworkQoS")]
+        return [each for each in self.insight.warnings() if not each.event.startswith("NetworkQoS")]
 
     def cluster_view(self):
         is_text = isinstance(self.config, str)

@@ -152,7 +152,7 @@ class ModelCluster:
                 freed += victim.frees
                 if member.ends_at is None:
                     member.ends_at = self.now + TICK_S + victim.grace_period_s
-                    member.evicted_for = order.message
+                    member.evicted_for = order.cause.event_message
                     self.evicted.append((self.now, member))
 
     def _admit(self):

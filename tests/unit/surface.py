@@ -1,12 +1,9 @@
 """What the programs of this source tree offer to their users, read from the programs themselves."""
 
-import ast
-from pathlib import Path
 from unittest.mock import MagicMock
 
 import click
 
-import agent
 from ctl.cli import main as pumice
 from extender import cli as extender
 
@@ -63,9 +60,3 @@ def routes(app):
     """By default port."""
     ports = {8080: app.routes} | {each.port: each.routes for each in app.extensions}
     return {port: {f"{r.method} {r.path}" for r in found} for port, found in ports.items()}
-
-
-def strings_of_the_agent():
-    """An event's reason is a whole string somewhere in the agent's code."""
-    trees = (ast.parse(path.read_text()) for path in Path(agent.__file__).parent.rglob("*.py"))
-    return {n.value for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant)}

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.apply.allowance import Allowance
 from agent.apply.api_writer import ApiWriter
 from agent.apply.audit import Audit
 from agent.apply.evictor import Evictor
+from agent.apply.token_bucket import TokenBucket
+from agent.model.causes import OfferWithdrawn, ServiceNeedsMemory
 from agent.model.node import Stored
 from agent.model.plan import EvictionOrder, NodeGoal, Victim
 from kube.client import ApiError
@@ -36,16 +37,16 @@ class ScriptedApi:
             raise error
 
     def evictor(self, allowance=None):
-        return Evictor(self, Audit([self._hear]), allowance or Allowance(600))
+        return Evictor(self, Audit([self._hear]), allowance or TokenBucket(600))
 
     def _hear(self, decision):
-        if decision.event and decision.event.reason == "Evicted":
-            self.events.append(decision.event.subject.name)
+        if decision.event == "Evicted":
+            self.events.append(decision.subject.name)
 
 
 def order(needed):
     victims = tuple(Victim(Reference("Pod", name, "ns", f"uid-{name}"), 7, 100) for name in "abc")
-    return EvictionOrder("message", "reason", victims, needed)
+    return EvictionOrder(OfferWithdrawn(), victims, needed)
 
 
 @pytest.mark.parametrize(
@@ -164,12 +165,14 @@ def test_an_eviction_is_policy_v1_and_needs_no_discovery():
 
 
 def test_an_evictions_figures_reach_its_owner_but_no_other_pods_name_does():
-    told, reason = [], "pod payments/db-0.x grows by 300Mi a second"
-    needed = replace(order(100), reason=reason, resource="cpu")
-    Evictor(ScriptedApi(), Audit([told.append]), Allowance(600)).carry_out(needed, lambda: True)
-    released, details = told
-    assert (released.event.message, details.reason) == ("message", reason)
-    assert details.event.message == (
-        "It was evicted with 7 s of grace, to free 100m of cpu, "
-        "because a pod grows by 300Mi a second"
+    told, service = [], Reference("Pod", "db-0", "payments")
+    cause = ServiceNeedsMemory(service, 300 * 2**20, 2**30, 2**29)
+    needed = replace(order(100), cause=cause, resource="cpu")
+    Evictor(ScriptedApi(), Audit([told.append]), TokenBucket(600)).carry_out(needed, lambda: True)
+    _, evicted, details = told
+    assert evicted.event_message == "Evict offline pod due to memory resource pressure"
+    assert "pod payments/db-0 grows by 300Mi" in details.message
+    assert details.event_message == (
+        "It was evicted with 7 s of grace, to free 100m of cpu, because a pod grows by 300Mi a "
+        "second: online pods may take 1024Mi more of what they request, and only 512Mi is free"
     )

@@ -7,8 +7,8 @@ import pytest
 
 from agent.model.snapshot import Cores, Kernel, Snapshot, Usage, Wait, Waits
 from agent.policy.cpu import core_order
-from agent.policy.cpu.back_off import Cause
-from agent.policy.options import Options, Policy
+from agent.policy.cpu.back_off import Blame
+from agent.policy.options import Options
 from cgroups import cpus
 from cgroups.knobs import Knob
 from tests.unit.builders import FakeClockNode, batch_pod, config, group, groups, node, pod
@@ -23,7 +23,7 @@ CROWDING = (20, 60, 55, 45, 20, 7, 1.5, 0.5)
 class Machine(FakeClockNode):
     def __init__(self, curve, online=2500, batch=4000, release=(6, 12), **settings):
         pods, settings = [pod("web"), batch_pod("job", 100)], {"maxWaitPercent": 5} | settings
-        super().__init__(node(), pods, config(cpuQosConfig=settings), Options(policy=Policy.FILL))
+        super().__init__(node(), pods, config(cpuQosConfig=settings), Options(policy="fill"))
         self.curves, self.online, self.batch = {"web": curve}, online, batch
         self.kernel, self.waits, self.history = Kernel(release=release), Waits(-5, {}), []
         self.noise = lambda: 1
@@ -86,9 +86,9 @@ def test_each_failed_trial_puts_the_next_one_off_for_twice_as_long():
     [
         (Machine([4] * 8), None),
         (Machine(IDLE, maxWaitPercent=10), None),
-        (Machine([30] * 8, batch=5), Cause.OTHER),
-        (Machine(IDLE, backOff=False), Cause.UNCHECKED),
-        (Machine(IDLE, online=None), Cause.UNCHECKED),
+        (Machine([30] * 8, batch=5), Blame.OTHER),
+        (Machine(IDLE, backOff=False), Blame.UNCHECKED),
+        (Machine(IDLE, online=None), Blame.UNCHECKED),
     ],
     ids=["a short wait", "a higher bound", "hardly any batch work", "off", "a failed reading"],
 )
@@ -100,13 +100,13 @@ def test_nothing_is_taken(machine, cause):
 @pytest.mark.parametrize("curve", [[30] * 8, (20, 60, 60, 55, 50, 40, 30, 25)])
 def test_all_cores_go_back_if_taking_them_does_not_help(curve):
     machine = Machine(curve).live(590)
-    assert machine.rests() == {0} and machine.cause is Cause.OTHER
+    assert machine.rests() == {0} and machine.cause is Blame.OTHER
     assert sum(map(bool, machine.history)) <= 8
 
 
 def test_no_core_is_kept_for_the_part_of_a_wait_that_is_the_pods_own():
     machine = Machine([12 + 3 * each for each in IDLE]).live(500)
-    assert machine.history[-1] in (4, 5) and machine.cause is Cause.OTHER
+    assert machine.history[-1] in (4, 5) and machine.cause is Blame.OTHER
     assert machine.state.back_off.own["web"].percent == pytest.approx(12.9)
 
 

@@ -78,7 +78,7 @@ def clamped(kernel, workload=None):
     kernel.make(APP)
     host = HostNode(kernel, [workload or pod("ab", "BE", containers=[container("c1")])])
     use(kernel, 15600, 4000)
-    assert [notice.reason for notice in host.tick()] == ["MemoryShort"]
+    assert [notice.event for notice in host.tick()] == ["MemoryShort"]
     return host
 
 
@@ -197,7 +197,7 @@ def test_where_v1_refuses_a_limit_below_use_the_largest_process_is_killed(kernel
     deadline = time.monotonic() + 10
     while not (notices := host.tick()) and time.monotonic() < deadline:
         time.sleep(0.01)  # The write is made on another thread.
-    assert [notice.reason for notice in notices] == ["MemoryLimitExceeded"]
+    assert [notice.event for notice in notices] == ["MemoryLimitExceeded"]
     assert large.becomes("Z") and small.becomes("S")
 
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from kube.conversion.job import outlasting_evictions
 from kube.conversion.model import LimitItem, Priority, Surroundings, UnsafeError, containers_of
 from kube.conversion.pod import convert, restored
-from kube.conversion.selection import Match, Mode, Rule, exemption, match_of
+from kube.conversion.selection import BatchMode, Match, Rule, exemption, match_of
 from kube.conversion.shape import checked
 from kube.objects import Pod
 from kube.requests import effective_request
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, container, raw_pod
 
-ALWAYS = Match("a test", Mode.ALWAYS)
+ALWAYS = Match("a test", BatchMode.ALWAYS)
 OWN_NAMES = {"cpu": "example.com/cpu", "memory": "example.com/memory"}
 SMALL = {"cpu": "250m", "memory": "64Mi"}
 LABEL = "pumice.io/batch"
@@ -316,7 +316,7 @@ def test_a_label_with_another_value_is_named():
 
 @pytest.mark.parametrize(("percent", "low", "high"), [(0, 0, 0), (30, 270, 330), (100, 1000, 1000)])
 def test_a_percentage_takes_about_that_share(percent, low, high):
-    match = Match("", Mode.ALWAYS, percent)
+    match = Match("", BatchMode.ALWAYS, percent)
     assert low <= sum(match.takes(f"default/pod-{n}") for n in range(1000)) <= high
 
 

@@ -31,7 +31,7 @@ def test_by_default_a_minute_of_pressure_evicts():
     assert not n.orders and not n.view.tainted
     n.run(1, cpu=BUSY)
     ((at, order),) = n.orders
-    assert (at, order.message) == (60, "Evict offline pod due to cpu resource pressure")
+    assert (at, order.cause.event_message) == (60, "Evict offline pod due to cpu resource pressure")
     assert n.view.tainted
 
 
@@ -47,7 +47,7 @@ def test_timing_is_configurable():
     timing = config(evictingConfig={"monitorInterval": 2, "highUsageCountLimit": 3})
     n = FakeClockNode(pods=[batch_pod()], configuration=timing)
     n.run(7, memory=10 * GIB)
-    assert [(at, "memory" in order.message) for at, order in n.orders] == [(6, True)]
+    assert [(at, "memory" in order.cause.event_message) for at, order in n.orders] == [(6, True)]
 
 
 def test_the_colocation_label_alone_evicts_nothing():
@@ -201,12 +201,12 @@ def test_when_online_use_alone_is_over_the_watermark_every_pod_goes_for_that_rea
     n = pressured([batch_pod(name) for name in "abcd"])
     (order,) = n.run(1, cpu=BUSY, pods={name: {"cpu": 17} for name in "abcd"}).evictions
     assert names(order) == list("abcd") and order.needed > 4 * 17
-    assert order.reason.endswith("online use alone is 89%, so BE pods should run elsewhere")
+    assert str(order.cause).endswith("online use alone is 89%, so BE pods should run elsewhere")
 
 
 def test_a_reason_never_says_that_more_must_go_than_the_victims_use():
     (order,) = pressured().run(1, cpu=6500, pods={"p": {"cpu": 300}}).evictions
-    assert order.reason.endswith("300m must go to get closer to 75%")
+    assert str(order.cause).endswith("300m must go to get closer to 75%")
 
 
 def test_idle_pods_are_passed_over_but_many_small_ones_add_up():

@@ -6,10 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from agent.config.sections import Policy
 from agent.model.snapshot import HostMemory, Snapshot, Usage
 from agent.policy.cpu.back_off import BackOffState
-from agent.policy.offer import fill
+from agent.policy.history import week
 from agent.policy.options import Feature, Options
 from agent.store.history import HistoryFile
 from cgroups.knobs import Knob
@@ -26,7 +25,7 @@ from tests.unit.builders import (
     situation_of,
 )
 
-FILL = Options(policy=Policy.FILL)
+FILL = Options(policy="fill")
 SIZE = 16 * GIB
 
 
@@ -162,17 +161,17 @@ def test_a_victim_without_batch_resources_takes_the_taint():
     ("options", "sections", "cause"),
     [
         (FILL, {"cpuQosConfig": {"enable": False}}, "cpuQosConfig.enable is false"),
-        (Options(frozenset(Feature) - {Feature.CPU_QOS}, policy=Policy.FILL), {}, "CPUQoS"),
+        (Options(frozenset(Feature) - {Feature.CPU_QOS}, policy="fill"), {}, "CPUQoS"),
     ],
 )
 def test_without_cpu_priority_it_is_peak_and_says_why(options, sections, cause):
     nodes = [
         FakeClockNode(configuration=config(**sections), options=each)
-        for each in (options, Options(policy=Policy.PEAK))
+        for each in (options, Options(policy="peak"))
     ]
     filled, peak = (each.run(20, cpu=1000).node.offers for each in nodes)
     assert filled == peak
-    assert cause in situation_of(nodes[0].view, nodes[0].config, options).why_not_fill
+    assert cause in situation_of(nodes[0].view, nodes[0].config, options).why_other_policy
 
 
 @pytest.mark.parametrize(
@@ -199,16 +198,16 @@ def test_what_becomes_of_a_batch_cpu_limit(policy, section, limits, quota_us):
 def test_the_week_survives_a_restart_and_starts_from_the_first_releases_day(tmp_path):
     day = {"version": 1, "saved_at": time.time(), "peaks": {"memory": [1] * 287 + [9]}}
     (tmp_path / "history.json").write_text(json.dumps(day))
-    assert HistoryFile(tmp_path).load().fill.hours == (1,) * 23 + (9,)
+    assert HistoryFile(tmp_path).load().week.hours == (1,) * 23 + (9,)
 
     node = Filled().live(3 * 3600, memory=25, step_s=600).live(600, memory=50, step_s=600)
     HistoryFile(tmp_path).close(node.state.offer)
-    assert HistoryFile(tmp_path).load().fill.hours == (4 * GIB, 4 * GIB, 8 * GIB)
+    assert HistoryFile(tmp_path).load().week.hours == (4 * GIB, 4 * GIB, 8 * GIB)
     assert json.loads((tmp_path / "week.json").read_text())["version"] == 1
 
 
 def test_a_week_keeps_its_days_over_a_stop():
-    week = [1] * 60 + [9] + [1] * 107
-    assert fill.restored(week).predicted == 1
-    assert fill.restored(week, missed_s=40 * 3600).predicted == 9
-    assert fill.restored(week, missed_s=200 * 3600).hours == ()
+    hours = [1] * 60 + [9] + [1] * 107
+    assert week.restored(hours).predicted == 1
+    assert week.restored(hours, missed_s=40 * 3600).predicted == 9
+    assert week.restored(hours, missed_s=200 * 3600).hours == ()

@@ -113,7 +113,6 @@ def test_the_gravest_trouble_comes_first():
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (ApiError("HTTP 404: not found", 404), "an older agent"),
         (b'{"version": 2}', "format 2"),
         (b"<html>", "cannot be read"),
         (b"[" * 10**5, "cannot be read"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.model.decision import Action, Decision
+from agent.model.statement import Statement
 from agent.model.story import Kind
 from agent.serve.gains import MAX_NAMESPACES, OTHER, Gains
 from tests.unit.builders import GIB, batch_pod, exited
@@ -73,7 +73,7 @@ def test_an_eviction_loses_the_pods_whole_life_once(rig):
     rig.tick()
     rig.use("0a", 120)
     for _ in ("evicted", "hurried"):
-        rig.gains.count(Decision(Action.RECORD, victim.reference, {}, kind=Kind.EVICTED))
+        rig.gains.count(Statement(victim.reference, "it went", kind=Kind.EVICTED))
     found = rig.scrape()
     assert [found[name, "a"] for name in ("lost_cpu_seconds", "evictions")] == [120, 1]
 

@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from agent.apply.audit import Audit
-from agent.apply.hold_teller import HoldTeller
-from agent.model.decision import Action
+from agent.model.causes import ServiceWaited
 from agent.model.snapshot import Memory, Snapshot
 from agent.policy import holds
 from agent.store.journal import Journal
@@ -20,13 +19,15 @@ class Recorded(FakeClockNode):
     def __init__(self, dry_run=False, **fields):
         super().__init__(**fields)
         self.journal = Journal(None)
-        self.teller = HoldTeller(Audit([self.journal.keep], dry_run))
+        self.audit = Audit([self.journal.keep], dry_run)
 
     def decide(self, snapshot):
-        self.teller.follow(super().decide(snapshot).holds, snapshot)
+        self.audit.follow(super().decide(snapshot).statements, snapshot)
 
     def told(self, *kinds):
-        return [(each.kind, each.what, each.why) for each in self.journal.entries(*kinds)]
+        return [
+            (each.kind, each.what, each.why) for each in self.journal.entries(*kinds) if each.pod
+        ]
 
 
 def said_now(fake):
@@ -52,16 +53,21 @@ def test_a_moving_cap_is_kept_once_a_minute():
         "it may use 4400m of CPU",
         "online pods use 2000m and leave 4400m under 80%",
     )
-    assert "Its share of the BE pods' CPU is" in said_now(fake)
+    assert "It may use 440m of CPU, because online pods use" in said_now(fake)
 
 
 def test_taken_cores_are_kept_for_batch_pods_only():
     fake = FakeClockNode(pods=[pod("job", "BE"), pod("web")])
-    backed = replace(fake.state.back_off, taken=(0b01, 0b10), reason="web waited")
+    backed = replace(
+        fake.state.back_off, taken=(0b01, 0b10), cause=ServiceWaited(fake.pods[1].reference)
+    )
     snapshot = Snapshot(0, fake.view, tuple(fake.pods))
-    (hold,) = holds.of(snapshot, set(), replace(fake.state, back_off=backed))
+    hold, _ = holds.of(snapshot, set(), replace(fake.state, back_off=backed))
     assert hold.subject.name == "job"
-    assert (hold.message, hold.reason) == ("it is kept off 2 of the node's CPUs", "web waited")
+    assert hold.message == (
+        "it is kept off 2 of the node's CPUs, because pod default/web waited for a CPU beside "
+        "batch work"
+    )
 
 
 def test_the_webhooks_note_is_kept_and_any_other_text_is_not():
@@ -77,5 +83,4 @@ def test_the_webhooks_note_is_kept_and_any_other_text_is_not():
 def test_a_dry_run_holds_nobody_and_so_records_nothing():
     fake = Recorded(dry_run=True, pods=[batch_pod()], configuration=THROTTLING)
     fake.run(3, cpu=2000)
-    Audit([fake.journal.keep], dry_run=True).say(Action.WARN, "BE pods may not grow")
-    assert fake.plan.holds and not fake.told()
+    assert fake.plan.statements and not fake.journal.entries()

@@ -34,7 +34,7 @@ def test_it_is_tuned_only_on_request_and_while_be_threads_are_idle(
     plan = n.run(1, kernel=kernel, cgroups={"p": groups(group())})
     assert [each.manner for each in plan.yielding.values()] == [manner] * bool(manner)
     assert plan.host_features == features
-    assert any(each.reason == "HostTuningFailed" for each in plan.notices) == is_refused
+    assert any(each.event == "HostTuningFailed" for each in plan.statements) == is_refused
     n.pods = []
     assert not n.run(1, kernel=kernel).host_features
 

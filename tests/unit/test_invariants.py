@@ -217,7 +217,7 @@ def test_nonsense_in_a_pods_annotation_is_named_briefly_and_changes_nothing(key)
     unset = plan({key: "false"} if "enable" in key else {})
     for text in NONSENSE:
         found = plan({key: text})
-        (notice,) = found.notices
+        (notice,) = found.statements
         assert key in notice.message and notice.message.isprintable() and len(notice.message) < 600
         assert found.cgroups["p"].settings == unset.cgroups["p"].settings
 
@@ -228,7 +228,7 @@ def test_nonsense_in_a_nodes_annotation_is_named_briefly_and_changes_nothing(key
         view = node(annotations={key: text})
         configured, problems = with_annotations(Config(), view.annotations)
         plan, _ = planned(Snapshot(0, view, ()), configured, Options(), State())
-        (message,) = [*problems, *(notice.message for notice in plan.notices)]
+        (message,) = [*problems, *(notice.message for notice in plan.statements)]
         assert key in message and message.isprintable() and len(message) < 600
         assert (configured, plan.shaping) == (Config(), None)
 

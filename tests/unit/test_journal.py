@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from agent.model.decision import Action, Decision, Result
+from agent.model.statement import Result, Statement
 from agent.model.story import Kind
 from agent.store import journal as module
 from agent.store.journal import FILE_NAME, MAX_FILE_BYTES, Journal
@@ -20,9 +20,7 @@ VERSION_1 = (
 
 def decided(name="job", kind=Kind.EVICTED, why="of load", **fields):
     subject = Reference("Pod", name, "a", f"uid-{name}")
-    return Decision(
-        Action.RECORD, subject, {"message": "it went", "n": 3}, why, kind=kind, **fields
-    )
+    return Statement(subject, "it went", why, kind=kind, figures={"n": 3}, **{"time": 9, **fields})
 
 
 def after_a_life(directory, *decisions):
@@ -47,7 +45,7 @@ def test_version_1_reads_and_is_what_is_written(tmp_path):
     (entry,) = after_a_life(tmp_path, decided("other")).entries(pod="a/job")
     assert (entry.why, entry.figures) == ("memory use is 82%", {"grace_s": 30})
     old, new = map(json.loads, (tmp_path / FILE_NAME).read_text().splitlines())
-    assert old.keys() == new.keys() and new["version"] == 1
+    assert old.keys() < new.keys() and new["version"] == 1
 
 
 @pytest.mark.parametrize("damage", [b'{"version":1,"ti', b"\0" * 300, b"\xff\n[[[\n", b"[" * 10**5])

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from agent.config.document import ConfigError, parse
+from agent.model.mode import Mode
 from agent.model.snapshot import Memory, Snapshot
 from agent.observe.configuration import Configuration
 from agent.policy.options import Options
-from agent.policy.situation import Mode, Situation
+from agent.policy.situation import Situation
 from agent.policy.state import State
 from agent.store.last_config import LastConfig
 from cgroups.knobs import Knob
@@ -166,7 +167,7 @@ def test_a_lost_configmap_and_a_restart_do_not_make_a_node_live(tmp_path, key):
     saved = LastConfig(tmp_path)
     saved.keep(json.dumps({"globalConfig": {"modeConfig": {key: True}}}))
     saved.flush()
-    configuration = Configuration(LastConfig(tmp_path), lambda *_: None)
+    configuration = Configuration(LastConfig(tmp_path))
     for minute in range(2):
         assert mode_of(configuration.current(None, {}, minute * 60), {}) is not Mode.ACTIVE
     assert configuration.error == "the ConfigMap was deleted"

@@ -31,7 +31,7 @@ def test_a_be_pod_is_found_by_its_address_only_if_it_surely_owns_it():
     result = plan(pods)
     found = {target.uid: target.addresses for target in result.shaping.targets}
     assert found == {"batch": ("10.0.0.1",), "stale": ()}
-    assert [(n.subject.name, n.reason) for n in result.notices] == [("host", "NetworkQoSSkipped")]
+    assert [(n.subject.name, n.event) for n in result.statements] == [("host", "NetworkQoSSkipped")]
 
 
 def test_the_links_speed_is_used_only_if_asked_for_and_not_annotated():
@@ -42,14 +42,14 @@ def test_the_links_speed_is_used_only_if_asked_for_and_not_annotated():
     assert plan([], **asked).shaping == plan([]).shaping
     result = plan([at("10.0.0.1", "batch")], None)
     assert result.shaping is None
-    assert "useLinkSpeed" in result.notices[0].message
+    assert "useLinkSpeed" in result.statements[0].message
 
 
 @pytest.mark.parametrize("rate", ["", "0", "-1", "1G", "1e3", "9" * 5000], ids=lambda r: r[:5])
 def test_a_bad_bandwidth_switches_shaping_off_with_a_reason(rate):
     result = plan([], rate)
     assert result.shaping is None
-    assert RATE in result.notices[0].message
+    assert RATE in result.statements[0].message
 
 
 def test_a_new_bandwidth_annotation_is_followed_at_once():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent.apply.node_diff import patches
 from agent.model.snapshot import Kernel
-from agent.policy.offer.oversubscription import weighted_mean
+from agent.policy.modes.extend import weighted_mean
 from agent.policy.options import Feature, Options
 from tests.unit.builders import (
     BATCH_CPU,

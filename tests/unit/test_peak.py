@@ -5,9 +5,8 @@ import time
 
 import pytest
 
-from agent.config.sections import Policy
-from agent.policy.offer import peak
-from agent.policy.offer.oversubscription import OfferState
+from agent.policy.history import day
+from agent.policy.offer import OfferState
 from agent.policy.options import Options
 from agent.policy.state import State
 from agent.store.history import HistoryFile
@@ -22,14 +21,14 @@ from tests.unit.builders import (
 )
 from tests.unit.host_node import HostNode
 
-PEAK = Options(policy=Policy.PEAK)
+PEAK = Options(policy="peak")
 CALM, SPIKY = (1000,) * 12, (1000,) * 11 + (4000,)  # Hours.
 CEILING = 6320  # 79% of 8 cores
 
 
 def learnt(cpu=(1000,) * 288, memory=(2 * GIB,) * 288, **arguments):
     n = FakeClockNode(options=PEAK, **arguments)
-    n.state = State(OfferState(peak=peak.restored({"cpu": cpu, "memory": memory})))
+    n.state = State(OfferState(day.restored({"cpu": cpu, "memory": memory})))
     return n
 
 
@@ -116,9 +115,9 @@ def test_without_a_history_every_online_pod_is_new():
 def test_a_failed_reading_adds_nothing_to_the_history_and_keeps_the_offer():
     n = learnt()
     n.run(1, cpu=1000)
-    before = n.state.offer.peak.histories["cpu"]
+    before = n.state.offer.day.histories["cpu"]
     n.run(700, cpu=None)
-    assert (n.offer, n.state.offer.peak.histories["cpu"]) == (CEILING - 1000, before)
+    assert (n.offer, n.state.offer.day.histories["cpu"]) == (CEILING - 1000, before)
 
 
 def test_the_configmap_overrides_the_flag_and_the_history_was_gathered_meanwhile():
@@ -176,7 +175,7 @@ def test_the_taint_waits_for_an_offer_that_has_seen_the_pressure():
         configuration=config(overSubscriptionConfig={"sampleInterval": 300}),
     )
     n.run(200, cpu=7000)
-    assert n.view.tainted and n.state.offer.held["cpu"] == CEILING - 1000
+    assert n.view.tainted and n.state.offer.steady["cpu"].value == CEILING - 1000
     n.run(50, cpu=7000)
     assert not n.view.tainted and n.offer == 0
 
@@ -211,7 +210,7 @@ def test_be_pods_memory_is_read_for_each_sample_and_not_between(kernel):
         host.tick()
         reads += bool(host.snapshot.usage and "memory" in host.snapshot.usage.summed)
     assert host.state.offer.online["memory"] == 2 * GIB
-    assert reads == host.state.offer.reports == 3
+    assert reads == host.state.offer.sample_count == 3
 
 
 def test_the_history_has_a_fixed_size_and_survives_a_restart_with_its_open_bucket(tmp_path):
@@ -227,9 +226,9 @@ def test_the_history_has_a_fixed_size_and_survives_a_restart_with_its_open_bucke
 
 
 def test_a_history_keeps_its_hours_over_a_long_stop():
-    day = CALM * 4 + (5000,) * 6 + CALM * 19 + (1000,) * 6
-    assert peak.restored({"cpu": day}).histories["cpu"].predicted < 3000
-    assert peak.restored({"cpu": day}, missed_s=3 * 3600).histories["cpu"].predicted == 5000
+    peaks = CALM * 4 + (5000,) * 6 + CALM * 19 + (1000,) * 6
+    assert day.restored({"cpu": peaks}).histories["cpu"].predicted < 3000
+    assert day.restored({"cpu": peaks}, missed_s=3 * 3600).histories["cpu"].predicted == 5000
 
 
 def test_a_bucket_that_ends_is_saved(tmp_path):
@@ -245,7 +244,7 @@ def test_format_1_opens_whole_unless_it_is_over_a_day_old(tmp_path):
     def loaded(age_s):
         content = {"version": 1, "saved_at": time.time() - age_s, "peaks": {"cpu": [5, 7]}}
         (tmp_path / "history.json").write_text(json.dumps(content))
-        return {r: each.peaks for r, each in HistoryFile(tmp_path).load().peak.histories.items()}
+        return {r: each.peaks for r, each in HistoryFile(tmp_path).load().day.histories.items()}
 
     assert loaded(3600) == {"cpu": (5, 7)}
     assert loaded(90_000) == {}

@@ -156,7 +156,7 @@ def test_more_weight_for_the_highest_levels_is_opt_in(kernel):
 )
 def test_an_lc_pod_without_exclusive_cores_is_told_why(cpu, qos_class, exclusive, cause):
     workload = burstable("a", "LC", {"cpu": cpu}, status={"qosClass": qos_class})
-    notices = FakeClockNode(pods=[workload]).run(1, exclusive=exclusive).notices
+    notices = FakeClockNode(pods=[workload]).run(1, exclusive=exclusive).statements
     assert [cause in notice.message for notice in notices] == ([True] if cause else [])
 
 
@@ -214,7 +214,7 @@ def test_the_annotations_ratios_replace_the_defaults(v2, text, high, protected):
 def test_a_bad_annotation_is_reported_and_the_defaults_stay(v2, text):
     workload = burstable("a", "LS", {"memory": "1Gi"}, annotations={RATIOS: text})
     host = on(v2, workload, memoryQosV2Config={"enable": True})
-    assert [notice.reason for notice in host.tick()] == ["ColocationConfigParseFailed"]
+    assert [notice.event for notice in host.tick()] == ["ColocationConfigParseFailed"]
     assert protection(host, f"{TIER}/poda") == [1, 0]
 
 

@@ -47,6 +47,6 @@ def test_a_kubelet_upgrade_takes_each_raised_weight_back_and_says_so(kernel, cas
     host.view = replace(host.view, kubelet_release=release_of(version))
     (notice,) = host.tick(2)
     assert host.value(directory, Knob.WEIGHT) == native
-    assert notice.reason == "CPUWeightNotRaised" and remedy in notice.message
+    assert notice.event == "CPUWeightNotRaised" and remedy in notice.message
     if BATCH in pods:
         assert host.value(f"{TIER}/podb/c1", Knob.WEIGHT) == batch_weight(1000, kernel.version)

@@ -11,10 +11,9 @@ import yaml
 
 from agent.config.document import parse
 from agent.serve.routes import Routes
-from agent.serve.server import Server
 from lab.commands import run
 from lab.manifests import CHART, WITHOUT_WEBHOOK, helm_command
-from tests.unit import surface
+from tests.unit import provoked_events, surface
 from tests.unit.host_node import HostNode
 
 FROZEN = Path(__file__).parent / "released"
@@ -94,18 +93,17 @@ def test_the_agents_series_with_their_labels(metrics):
 
 
 def test_the_agents_routes(metrics):
-    server = Server(
-        "127.0.0.1", 0, Routes(lambda: None, metrics.registry, lambda: b"{}", lambda: b"{}")
-    )
-    server.thread.start()
+    routes = Routes(lambda: None, metrics.registry, lambda: b"{}", lambda: b"{}")
+    thread, port = routes.listen("127.0.0.1", 0)
+    thread.start()
     for route in RELEASED["agent routes"]:
         method, path = route.split()
-        url = f"http://127.0.0.1:{server.server_address[1]}{path}"
+        url = f"http://127.0.0.1:{port}{path}"
         assert urllib3.request(method, url, retries=False).status == 200, route
 
 
-def test_the_agents_event_reasons():
-    assert lacking(RELEASED["event reasons"], surface.strings_of_the_agent()) == []
+def test_the_agent_sends_each_released_event(kernel):
+    assert lacking(RELEASED["event reasons"], provoked_events.every_reason(kernel)) == []
 
 
 def test_the_extenders_routes_and_series(monkeypatch, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from agent.config.sections import Config
 from agent.observe.configuration import Configuration
 from agent.store.last_config import LastConfig
-from kube.objects import ConfigMap
+from kube.objects import ConfigMap, Reference
 
 BOMB = "a{0}: &a{0} [*a{1}, *a{1}]\n"
 MERGES = "a{0}: &a{0} {{<<: [*a{1}, *a{1}]}}\n"
@@ -30,32 +30,31 @@ GOOD = configmap(
 
 
 @pytest.fixture
-def events():
-    return []
+def source():
+    return Configuration(LastConfig(None))
 
 
-@pytest.fixture
-def source(events):
-    return Configuration(LastConfig(None), lambda action, line, event: events.append(event[0]))
+def events(source):
+    return [each.event for each in source.news(Reference("Pod", "agent")) if each.event]
 
 
-def test_no_configmap_means_the_defaults(source, events):
+def test_no_configmap_means_the_defaults(source):
     assert source.current(None, {}) == source.current(None, {}) == Config()
-    assert events == ["ConfigApplySuccess"]
+    assert events(source) == ["ConfigApplySuccess"]
 
 
 @pytest.mark.parametrize("bad", [configmap("{"), configmap("{}"), ConfigMap(), None])
-def test_the_last_good_document_stays_and_still_follows_the_labels(source, events, bad):
+def test_the_last_good_document_stays_and_still_follows_the_labels(source, bad):
     source.current(GOOD, {})
     assert source.current(bad, {}).evicting.cpu_high == 70
     assert source.current(bad, {"pool": "a"}).evicting.cpu_high == 90
-    assert events == ["ConfigApplySuccess", "ConfigApplyFailed"]
+    assert events(source) == ["ConfigApplySuccess", "ConfigApplyFailed"]
 
 
-def test_a_label_that_selects_an_invalid_entry_changes_nothing(source, events):
+def test_a_label_that_selects_an_invalid_entry_changes_nothing(source):
     source.current(GOOD, {"pool": "a"})
     assert source.current(GOOD, {"pool": "bad"}).evicting.cpu_high == 90
-    assert events[-1] == "ConfigApplyFailed"
+    assert events(source)[-1] == "ConfigApplyFailed"
 
 
 def test_with_none_valid_yet_there_is_no_configuration(source):
@@ -65,18 +64,18 @@ def test_with_none_valid_yet_there_is_no_configuration(source):
 
 def test_the_last_good_document_outlives_a_restart(tmp_path):
     kept = LastConfig(tmp_path)
-    Configuration(kept, lambda *_: None).current(GOOD, {})
+    Configuration(kept).current(GOOD, {})
     kept.flush()
     stored = json.loads((tmp_path / "configuration.json").read_text())
     assert stored == {"version": 1, "text": GOOD.data["colocation-config"], "labels": {}}
-    restarted = Configuration(LastConfig(tmp_path), lambda *_: None)
+    restarted = Configuration(LastConfig(tmp_path))
     assert restarted.current(configmap("{"), {"pool": "a"}).evicting.cpu_high == 90
 
 
 def restart(state_dir, *seen):
     """Runs an agent's configuration through (ConfigMap, labels) pairs, and gives the last one."""
     kept = LastConfig(state_dir)
-    source = Configuration(kept, lambda *_: None)
+    source = Configuration(kept)
     configs = [source.current(*each) for each in seen]
     kept.flush()
     return configs[-1], source.error
@@ -111,7 +110,7 @@ def test_a_file_without_labels_opens_and_an_empty_document_brings_the_defaults_b
 
 def test_a_later_installation_inherits_nothing(tmp_path):
     kept = LastConfig(tmp_path)
-    source = Configuration(kept, lambda *_: None)
+    source = Configuration(kept)
     source.current(GOOD, {})
     kept.discard()
     assert source.current(None, {"pool": "a"}).evicting.cpu_high == 90

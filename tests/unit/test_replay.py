@@ -5,14 +5,13 @@ import random
 
 import pytest
 
-from agent.config.sections import Policy
 from agent.policy.options import Options
 from ctl.simulate.model import Scenario, Trace
 from ctl.simulate.oracle import oracle
 from ctl.simulate.replay import replay
 from tests.unit.builders import config
 
-PEAK = Options(policy=Policy.PEAK)
+PEAK = Options(policy="peak")
 
 
 def trace(cpu, memory=None):

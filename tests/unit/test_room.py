@@ -57,16 +57,16 @@ def test_room_is_kept_only_while_the_service_starts(kernel, host):
     kernel.make(SERVICE)
     host.pods.append(service("10Gi"))
     host.tick(59)
-    assert "pod default/cc has arrived" in host.state.shortage.room_reason
+    assert "pod default/cc has arrived" in str(host.state.shortage.room.cause)
     host.tick(3)
-    assert not host.state.shortage.room_reason and not host.state.shortage.clamps
+    assert not host.state.shortage.room.cause and not host.state.shortage.clamps
 
 
 def test_the_unused_request_of_a_running_service_is_for_sale(kernel, host):
     kernel.make(SERVICE)
     host.pods.append(service("10Gi"))
     host.tick(5)
-    assert not host.plan.evictions and not host.state.shortage.room_reason
+    assert not host.plan.evictions and not host.state.shortage.room.cause
 
 
 @pytest.mark.parametrize(("request_", "needed"), [("12Gi", [4.8]), ("100Gi", [])])
@@ -112,12 +112,12 @@ def test_room_is_kept_through_a_long_init_container_but_not_for_later_pods_that_
     starting = {"initContainers": [container("init")], "status": {"containerStatuses": []}}
     host.pods.append(service("10Gi", **starting))
     host.tick(100)
-    assert host.state.shortage.room_reason
+    assert host.state.shortage.room.cause
     host.pods[-1] = service("10Gi")
     host.tick(50)
     host.pods.append(pod("dd", containers=[container("d", {"memory": "1Mi"})]))
     host.tick(15)
-    assert not host.state.shortage.room_reason
+    assert not host.state.shortage.room.cause
 
 
 @pytest.mark.parametrize("grace_s", [1, 2, 10])

@@ -56,7 +56,7 @@ def test_an_unreadable_counter_is_unknown_and_not_idle(kernel, text):
     host.tick()
     path = kernel.path("kubepods", "cpu.stat" if kernel.version == 2 else "cpuacct.usage")
     path.unlink() if text is None else path.write_text(text)
-    assert [notice.reason for notice in host.tick()] == ["ReadingFailed"]
+    assert [notice.event for notice in host.tick()] == ["ReadingFailed"]
     assert host.snapshot.usage.node == {"memory": 0}
 
 
@@ -105,7 +105,7 @@ def test_containers_under_another_parent_are_reported_and_count_as_live(kernel):
     kernel.make(POD)
     host = HostNode(kernel, [job(restartPolicy="Never")])
     assert host.tick(5) == []
-    assert [notice.reason for notice in host.tick(10)] == ["BatchLimitsNotEnforced"]
+    assert [notice.event for notice in host.tick(10)] == ["BatchLimitsNotEnforced"]
     assert host.snapshot.is_live(host.pods[0])
 
 

@@ -111,14 +111,14 @@ def test_too_many_schedules_are_refused():
 
 
 def test_the_agent_follows_the_clock_and_announces_only_changes():
-    events = []
-    configuration = Configuration(LastConfig(None), lambda *event: events.append(event))
+    configuration = Configuration(LastConfig(None))
     configmap = ConfigMap(data={"colocation-config": document()})
     moments = ("07T21:58:00", "07T21:59:59", "07T22:00:00", "08T02:00:00", "08T06:00:00")
     highs = [
         configuration.current(configmap, {}, at(f"2030-01-{moment}+01:00")).evicting.cpu_high
         for moment in moments
     ]
+    events = [each for each in configuration.news(None) if each.event]
     assert (highs, len(events)) == ([80, 80, 90, 90, 80], 3)
 
 

@@ -91,7 +91,7 @@ def test_the_whole_machine_running_short_counts_too(kernel):
     (host.folder / "meminfo").write_text(meminfo.format(4_000_000))
     assert host.tick() == []
     (host.folder / "meminfo").write_text(meminfo.format(0))
-    assert [notice.reason for notice in host.tick()] == ["MemoryShort"]
+    assert [notice.event for notice in host.tick()] == ["MemoryShort"]
 
 
 def watching(host):

@@ -6,17 +6,15 @@ import sys
 
 import msgspec
 import pytest
+from agent.serve.server import Server
 from click.testing import CliRunner
 from rich.console import Console
 
-from agent.config.sections import Policy
-from agent.model.decision import Action, Decision
-from agent.model.plan import Notice
 from agent.model.snapshot import Snapshot, Usage
+from agent.model.statement import EventReason, Importance, Statement, warning
 from agent.policy.options import Options
 from agent.serve.metrics import Metrics
 from agent.serve.routes import Routes
-from agent.serve.server import Server
 from agent.serve.status import report
 from agent.serve.status.decisions import Decisions
 from agent.serve.status.readings import Reading
@@ -31,7 +29,7 @@ from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, node, pod
 def report_of(fake, cpu=0, readings=None, notices=(), network=None):
     usage = Usage(fake.now, {"cpu": cpu, "memory": GIB})
     snapshot = Snapshot(fake.now, fake.view, tuple(fake.pods), usage)
-    insight = fake.insight(snapshot, (*fake.plan.notices, *notices), network)
+    insight = fake.insight(snapshot, (*fake.plan.statements, *notices), network)
     made = report.build(insight, readings or {}, ())
     return msgspec.structs.replace(made, age_seconds=0.0)
 
@@ -61,7 +59,7 @@ def test_extend_shows_its_samples_and_the_floor():
 
 
 def test_peak_shows_its_forecast():
-    fake = calm(options=Options(policy=Policy.PEAK))
+    fake = calm(options=Options(policy="peak"))
     expected = "(6320m ceiling - 2000m peak) x 25% = 1080m"
     assert expected in words(report_of(fake))
     assert fake.offer == 1080
@@ -92,7 +90,7 @@ def test_the_taint_lifts_when_the_report_said_it_would():
 
 @pytest.mark.parametrize(("victim", "applies"), [(batch_pod(), True), (pod(level="BE"), False)])
 def test_peaks_way_out_is_named_only_where_an_offer_holds_pods_back(victim, applies):
-    fake = FakeClockNode(pods=[victim], options=Options(policy=Policy.PEAK))
+    fake = FakeClockNode(pods=[victim], options=Options(policy="peak"))
     fake.run(65, cpu=7200)
     assert ("published offer admits no more cpu" in words(report_of(fake, 7200))) is applies
 
@@ -128,7 +126,9 @@ def test_a_full_node_fits_a_screen_with_the_notable_pods_on_it():
 
 def test_names_and_messages_stay_text():
     fake = calm(pods=[batch_pod("[/red]\x1b[2J")])
-    notice = Notice(fake.view.reference, "Odd", "[bold]a[/bold] :smile: \x9b\n\u202e")
+    notice = warning(
+        fake.view.reference, EventReason.READING_FAILED, "[bold]a[/bold] :smile: \x9b\n\u202e"
+    )
     text = screen(report_of(fake, notices=[notice]))
     assert r"default/[/red]\x1b[2J" in text
     assert r"[bold]a[/bold] :smile: \x9b\n\u202e" in text
@@ -138,7 +138,7 @@ def test_names_and_messages_stay_text():
 def test_only_the_latest_decisions_are_kept_and_each_is_bounded():
     decisions = Decisions()
     for number in range(1000):
-        decisions.keep(Decision(Action.INFORM, None, {"message": f"did {number}"}, "x" * 5000))
+        decisions.keep(Statement(None, f"did {number}", "x" * 5000))
     latest = decisions.latest()
     assert [each.what for each in latest] == [f"did {n}" for n in range(900, 1000)]
     assert 900 < len(latest[-1].why) < 1010
@@ -147,9 +147,9 @@ def test_only_the_latest_decisions_are_kept_and_each_is_bounded():
 def test_routine_changes_do_not_push_an_eviction_off_the_screen():
     decisions = Decisions()
     subject = Reference("Pod", "b", "a")
-    decisions.keep(Decision(Action.EVICT, subject, {"grace_s": 9}, "of load"))
+    decisions.keep(Statement(subject, "evict with 9 s of grace", "of load"))
     for _ in range(500):
-        decisions.keep(Decision(Action.SET, subject, {"old": 1, "new": 2}, "why", ", cpu.max"))
+        decisions.keep(Statement(subject, "1 -> 2", "why", Importance.ROUTINE, part=", cpu.max"))
     made = msgspec.structs.replace(report_of(calm()), decisions=decisions.latest())
     assert "pod a/b: evict with 9 s of grace, because of load" in screen(made)
 

@@ -27,7 +27,7 @@ def test_only_a_container_that_is_stuck_at_memory_high_is_let_go(kernel, stalled
     pressure.write_text(PRESSURE.format(stalled))
     host.tick(12)
     pressure.write_text(PRESSURE.format(0))
-    reasons = [notice.reason for notice in host.tick(12)]
+    reasons = [notice.event for notice in host.tick(12)]
     assert host.value(APP, Knob.MEMORY_HIGH) == high
     assert reasons == ["MemoryHighLifted"] * (high == UNLIMITED)
 
@@ -41,5 +41,5 @@ def test_a_container_far_over_memory_high_is_let_go_although_it_shows_no_stall(k
     host.config = config(memoryQosV2Config={"enable": True})
     host.tick()
     kernel.set_use(APP, charged_bytes=GIB * 3 // 4)
-    assert [notice.reason for notice in host.tick(40)] == ["MemoryHighLifted"]
+    assert [notice.event for notice in host.tick(40)] == ["MemoryHighLifted"]
     assert host.value(APP, Knob.MEMORY_HIGH) == UNLIMITED

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from agent.config.sections import Policy
+from agent.config.sections import POLICIES
 from agent.policy.options import Options
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, TAINT, config
 from tests.unit.model_cluster import NAMES, SIZE, TICK_S, App, ModelCluster, amounts
@@ -15,7 +15,7 @@ from tests.unit.model_cluster import NAMES, SIZE, TICK_S, App, ModelCluster, amo
 HOLD_S = 60
 HANDOVER_S = 75  # The longest grace period here, the wait for the preemptor, and a few ticks.
 EVICTING = {"monitorInterval": TICK_S, "highUsageCountLimit": 2, "taintHoldSeconds": HOLD_S}
-both_policies = pytest.mark.parametrize("policy", list(Policy))
+both_policies = pytest.mark.parametrize("policy", POLICIES)
 
 
 def configured(pause=False):
@@ -124,12 +124,12 @@ def test_no_patch_sells_more_than_was_decided_or_sold_or_takes_back_what_is_in_u
             assert name in cluster.view.stored.published or name not in cluster.view.capacity
             assert offer >= in_use
             if offer > earlier:
-                assert offer <= max(cluster.state.offer.held[resource], in_use)
+                assert offer <= max(cluster.state.offer.steady[resource].value, in_use)
                 assert offer == in_use or not (cluster.view.tainted or cluster.config is PAUSED)
             if cluster.view.tainted != before.tainted and cluster.view.tainted:
                 assert offer <= sold
             if before.tainted and not cluster.view.tainted:
-                assert offer <= max(cluster.state.offer.held[resource], sold)
+                assert offer <= max(cluster.state.offer.steady[resource].value, sold)
         seen.update(tainted=cluster.view.tainted, preempted=bool(recent))
 
     for seed in SEEDS:
@@ -161,7 +161,7 @@ def test_under_a_steady_load_no_workload_is_admitted_and_evicted_in_a_cycle(poli
     assert evictions > 10
 
 
-def cluster_with(*apps, policy=Policy.EXTEND, **online):
+def cluster_with(*apps, policy="extend", **online):
     cluster = ModelCluster(ACTIVE, Options(policy=policy))
     cluster.online, cluster.apps = amounts(**online), list(apps)
     return cluster

@@ -6,7 +6,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from agent.model.decision import Action, Result
+from agent.model.statement import Result
 from agent.policy import colocation
 from agent.serve.load import LoadMeter
 from agent.serve.status import report
@@ -80,10 +80,10 @@ def test_the_last_good_configuration_goes_only_once_the_node_is_clean(host):
 def test_a_write_is_one_record_with_its_subject_figures_and_reason(host, dry_run, result):
     host.config = config(modeConfig={"dryRun": dry_run})
     host.tick(3)
-    (quota,) = (each for each in host.decisions if each.figures.get("new") == 700_000)
-    assert (quota.action, quota.subject.path, quota.result) == (Action.SET, "default/ab", result)
+    (quota,) = (each for each in host.decisions if each.what.endswith("-> 700000"))
+    assert (quota.target, quota.subject.path, quota.result) == ("cgroup", "default/ab", result)
     assert (quota.figures["old"], quota.reason) == ("unlimited", "its batch limit is 7000m")
-    assert any(each.event for each in host.decisions) != dry_run
+    assert any(each.event and not each.is_rehearsed for each in host.decisions) != dry_run
 
 
 def test_an_exit_releases_the_throttle_although_a_dry_run_has_just_been_asked_for(host):

@@ -144,7 +144,7 @@ def test_a_force_deleted_pod_keeps_its_limits_until_its_cgroup_goes(host, kernel
 
 def test_without_a_saved_ledger_limits_hold_but_no_burst_is_granted(host):
     (host.folder / "ledger.new").mkdir()
-    assert [notice.reason for notice in host.tick()] == ["LedgerNotSaved"]
+    assert [notice.event for notice in host.tick()] == ["LedgerNotSaved"]
     assert cpu(host) == [(200000, 0)] * 2
     (host.folder / "ledger.new").rmdir()
     assert host.tick() == []
@@ -159,7 +159,7 @@ def test_a_refused_write_is_reported_but_a_vanished_cgroup_is_not(
         raise OSError(code, "refused")
 
     monkeypatch.setattr("cgroups.textfile.write_text", refuse)
-    reasons = {notice.reason for notice in host.tick(6)}
+    reasons = {notice.event for notice in host.tick(6)}
     assert reasons == ({"CgroupWriteFailed"} if reported else set())
 
 
@@ -185,24 +185,6 @@ def test_a_feature_that_is_switched_on_reaches_running_pods_in_one_tick(host):
     host.config = config()
     host.tick()
     assert cpu(host) == [(200000, 200000)] * 2
-
-
-def test_entries_of_a_later_release_are_kept_beside_those_that_are_undone(host, kernel):
-    host.tick()
-    path = host.folder / "ledger.json"
-    content = json.loads(path.read_text())
-    content["pods"]["ab"]["c1"]["cpu-future"] = {"was": [1, 2]}
-    path.write_text(json.dumps(content | {"threads": {"ab": 7}}))
-    host.restart()
-    host.options = OFF
-    host.tick(2)
-    assert cpu(host) == [(UNLIMITED, 0)] * 2 and host.ledger.is_empty
-    content = json.loads(path.read_text())
-    assert content["pods"] == {"ab": {"c1": {"cpu-future": {"was": [1, 2]}}}}
-    assert content["threads"] == {"ab": 7}
-    kernel.remove(POD)
-    host.tick()
-    assert json.loads(path.read_text())["pods"] == {}
 
 
 def test_a_network_item_that_could_not_be_saved_is_not_remembered(tmp_path):

@@ -6,7 +6,8 @@ A policy sees nothing but its input, so a plan that was made from an equal one i
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from agent.config.sections import Config
+from agent.config.sections import Config, CpuLimits
+from agent.model.causes import Cause
 from agent.model.snapshot import Kernel
 from agent.model.workload import Workload
 from agent.policy.cpu.minimum import Minimum
@@ -26,6 +27,7 @@ class Platform:
     config: Config
     active: frozenset[Feature]
     tunes_host: bool = False
+    cpu_limits: CpuLimits = CpuLimits.EXACT
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,7 @@ class TakenCpus:
     cpus: int
     usable: int
     shared: int
-    reason: str
+    reason: Cause | str
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +51,9 @@ class NodeInput:
     working_sets: Mapping[str, int]
     stuck_containers: frozenset[str]
     caps: Mapping[str, int] = field(default_factory=dict)
-    caps_reason: str = ""
+    caps_reason: Cause | str = ""
     clamps: Mapping[str, Clamp] = field(default_factory=dict)
-    clamps_reason: str = ""
+    clamps_reason: Cause | str = ""
     taken_cpus: TakenCpus | None = None
     minimum: Minimum = field(default_factory=Minimum)
 
@@ -68,6 +70,6 @@ class PodInput:
     # the BestEffort tier, how many times a BE pod's weight leaves them theirs.
     peak_millicores: int = 0
     peak_factor: int = 0
-    cap: tuple[int, str] | None = None  # Millicores, and why.
-    clamp: tuple[Clamp, str] | None = None
+    cap: tuple[int, Cause | str] | None = None  # Millicores, and why.
+    clamp: tuple[Clamp, Cause | str] | None = None
     taken_cpus: TakenCpus | None = None

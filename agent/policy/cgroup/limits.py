@@ -35,10 +35,9 @@ def of_kind(given: PodInput, kind: CpuLimits) -> PodSettings:
 
 
 def cpu_limits(given: PodInput) -> CpuLimits:
-    """Without CPU priority, its quota is all that holds a pod back."""
-    chosen = given.platform.config.cpu_qos.batch_limits
-    is_free = chosen and given.pod.is_batch and Feature.CPU_QOS in given.platform.active
-    return CpuLimits(chosen) if is_free else CpuLimits.EXACT
+    """Without CPU priority a pod's quota is all that holds it back, so it stays exact."""
+    is_free = given.pod.is_batch and Feature.CPU_QOS in given.platform.active
+    return given.platform.cpu_limits if is_free else CpuLimits.EXACT
 
 
 def cpu_limit(sizes: Sizes, kind: CpuLimits) -> int | None:

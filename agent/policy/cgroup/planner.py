@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from agent.config.sections import Config
-from agent.model.plan import Notice, PodPlan, PodSettings, Yielding
+from agent.config.sections import Config, CpuLimits
+from agent.model.plan import PodPlan, PodSettings, Yielding
 from agent.model.snapshot import Snapshot
+from agent.model.statement import Statement
 from agent.policy.cgroup import (
     burst,
     clamped,
@@ -42,17 +43,23 @@ class Planned:
     node: NodeInput | None = None
     inputs: Mapping[str, PodInput] = field(default_factory=dict)
     plans: Mapping[str, PodPlan] = field(default_factory=dict)
-    notices: tuple[Notice, ...] = ()
+    warnings: tuple[Statement, ...] = ()
     yielding: Mapping[str, Yielding] = field(default_factory=dict)
 
 
 def input_of(
-    snapshot: Snapshot, config: Config, active: frozenset[Feature], tunes_host: bool = False
+    snapshot: Snapshot,
+    config: Config,
+    active: frozenset[Feature],
+    tunes_host: bool = False,
+    default_cpu_limits: CpuLimits = CpuLimits.EXACT,
 ) -> NodeInput:
-    """With no pod throttled or clamped."""
-    node = snapshot.node
+    """The input for a node on which no pod is throttled or clamped."""
+    node, kind = snapshot.node, CpuLimits(config.cpu_qos.batch_limits or default_cpu_limits)
     return NodeInput(
-        Platform(node.reference, snapshot.kernel, node.kubelet_release, config, active, tunes_host),
+        Platform(
+            node.reference, snapshot.kernel, node.kubelet_release, config, active, tunes_host, kind
+        ),
         snapshot.pods,
         snapshot.cgroups,
         snapshot.tiers,
@@ -73,8 +80,8 @@ def plan(node: NodeInput, earlier: Planned | None = None) -> Planned:
     if tiers := node.tiers:
         wanted = (policy(node, tiers) for policy in _TIER_POLICIES)
         plans[TIERS_UID] = PodPlan({key: s for each in wanted for key, s in each.items()})
-    notices = dict.fromkeys(notice for each in plans.values() for notice in each.notices)
-    return Planned(node, inputs, plans, tuple(notices), priority.yielding(node))
+    warnings = {(w.subject, w.what): w for each in plans.values() for w in each.warnings}
+    return Planned(node, inputs, plans, tuple(warnings.values()), priority.yielding(node))
 
 
 def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:

@@ -1,6 +1,7 @@
 """Who gets the CPU first: BE pods yield to everything, and the highest levels may weigh more."""
 
 from agent.config.sections import CpuLimits, CpuQos
+from agent.model.causes import CpuPeak
 from agent.model.names import Level
 from agent.model.plan import PodSettings, Setting, Yielding
 from agent.model.snapshot import Snapshot
@@ -8,7 +9,6 @@ from agent.model.workload import Workload
 from agent.policy.cgroup import limits, readback
 from agent.policy.cgroup.inputs import NodeInput, Platform, PodInput
 from agent.policy.cpu import yielding as manners
-from agent.policy.cpu.minimum import PEAK_REASON
 from agent.policy.options import Feature
 from cgroups.knobs import Knob
 from cgroups.model import IDLE, Manner, Tiers, kubelet_weight
@@ -42,7 +42,7 @@ def settings(given: PodInput, _: PodSettings) -> PodSettings:
             wanted["", Knob.WEIGHT] = Setting(kubelet_weight(millicores, version), reason, native)
         if millicores := min(given.peak_millicores, pod.cpu_request_millicores):
             weight = kubelet_weight(millicores, version)
-            wanted["", Knob.WEIGHT] = Setting(weight, PEAK_REASON, native)
+            wanted["", Knob.WEIGHT] = Setting(weight, CpuPeak(), native)
     elif given.has_batch_in_its_tier:
         # It has the lowest weight already, so the BE pods beside it can't be put beneath it.
         weight = kubelet_weight(_ONLINE_BEST_EFFORT_MILLICORES, version)
@@ -67,9 +67,7 @@ def tier_settings(node: NodeInput, tiers: Tiers) -> PodSettings:
     requests, lowest = peak_requests(node), kubelet_weight(0, version)
     millicores = sum(requests.get(p.uid, 0) for p in node.pods if p.qos_class == "BestEffort")
     if (weight := kubelet_weight(round(millicores), version)) != lowest:
-        wanted[tiers.besteffort, Knob.WEIGHT] = Setting(
-            weight, PEAK_REASON, lowest, is_volatile=True
-        )
+        wanted[tiers.besteffort, Knob.WEIGHT] = Setting(weight, CpuPeak(), lowest, is_volatile=True)
     return wanted
 
 

@@ -10,14 +10,15 @@ has come between, the container fails to start.
 
 from dataclasses import replace
 
-from agent.model.plan import Notice, PodPlan, PodSettings
+from agent.model.plan import PodPlan, PodSettings
+from agent.model.statement import EventReason, warning
 from agent.policy.cgroup.inputs import Platform, PodInput
 from cgroups.knobs import Knob
 from cgroups.model import IDLE, kubelet_weight
 
 _FIRST_RELEASE = (1, 36)
 _OWN_WEIGHT = ("", Knob.WEIGHT)
-_REASON = "CPUWeightNotRaised"
+_REASON = EventReason.CPU_WEIGHT_NOT_RAISED
 _CAUSE = "kubelet 1.36 and later would report a pod's weight as its CPU request"
 _NO_IDLE = (
     f"BE pods get the lowest weight in place of cpu.idle, since {_CAUSE}; "
@@ -55,7 +56,7 @@ def _without_early_weights(settings: PodSettings, given: PodInput) -> PodSetting
 
 
 def made_safe(plan: PodPlan, given: PodInput) -> PodPlan:
-    """The plan without a weight that would be misread, and with a notice of what that loses."""
+    """The plan without a weight that would be misread, and with a warning of what that loses."""
     plan = replace(plan, settings=_without_early_weights(plan.settings, given))
     weight, pod, platform = plan.settings.get(_OWN_WEIGHT), given.pod, given.platform
     if weight is None or not reads_weights(platform):
@@ -64,18 +65,18 @@ def made_safe(plan: PodPlan, given: PodInput) -> PodPlan:
         lowest = {
             _OWN_WEIGHT: replace(weight, value=kubelet_weight(0, platform.kernel.cgroup_version))
         }
-        notice = Notice(platform.node, _REASON, _NO_IDLE)
-        return replace(plan, settings=plan.settings | lowest, notices=(notice,))
+        told = warning(platform.node, _REASON, _NO_IDLE)
+        return replace(plan, settings=plan.settings | lowest, warnings=(told,))
     if weight.value <= weight.native_value:
         return plan
     if pod.is_batch:
-        notice = Notice(platform.node, _REASON, _EQUAL_SHARES)
+        told = warning(platform.node, _REASON, _EQUAL_SHARES)
     else:
         is_best_effort = pod.qos_class == "BestEffort"
-        notice = Notice(pod.reference, _REASON, _BEST_EFFORT if is_best_effort else _OWN_REQUEST)
+        told = warning(pod.reference, _REASON, _BEST_EFFORT if is_best_effort else _OWN_REQUEST)
     return replace(
         plan,
         settings={key: each for key, each in plan.settings.items() if key != _OWN_WEIGHT},
         strays=plan.strays | {_OWN_WEIGHT: weight},  # Volcano's agent may have left it.
-        notices=() if pod.finished else (notice,),
+        warnings=() if pod.finished else (told,),
     )

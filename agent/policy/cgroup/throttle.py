@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from agent.config.sections import CpuThrottling
+from agent.model.causes import CpuBudget
 from agent.model.declared import Sizes
 from agent.model.names import CPU
 from agent.model.plan import PodSettings, Setting
@@ -34,8 +35,8 @@ class ThrottleState:
     caps: Mapping[str, int] = field(default_factory=dict)  # By pod UID.
     # Handed out on top of the budget, since pods that work in bursts leave part of their caps.
     loan: int = 0
-    reason: str = ""  # Of the budget, which moves with every reading.
-    caps_reason: str = ""  # As it was when the caps were last set.
+    cause: CpuBudget | None = None  # Of the budget, which moves with every reading.
+    caps_cause: CpuBudget | None = None  # As it was when the caps were last set.
 
 
 def advance(state: ThrottleState, snapshot: Snapshot, config: CpuThrottling) -> ThrottleState:
@@ -65,7 +66,7 @@ def advance(state: ThrottleState, snapshot: Snapshot, config: CpuThrottling) -> 
     }
     if same_pods and not _is_worth_writing(state.caps, caps, claims, config):
         return state
-    return replace(state, caps=caps, caps_reason=state.reason)
+    return replace(state, caps=caps, caps_cause=state.cause)
 
 
 def settings(given: PodInput, _: PodSettings) -> PodSettings:
@@ -109,13 +110,16 @@ def _with_budget(
 ) -> ThrottleState:
     online = max(0, usage.node[CPU] - usage.batch_millicores)
     target = max(0, allocatable * config.threshold_percent // 100 - online)
-    reason = f"online pods use {online}m and leave {target}m under {config.threshold_percent}%"
+    cause = CpuBudget(online, target, config.threshold_percent)
     if state.budget is not None and target > state.budget:
         # A percentage alone would never lift a budget of nearly nothing.
         step = max(state.budget * config.recover_limit_percent // 100, allocatable // 100, 1)
         if state.budget + step < target:
-            target, reason = state.budget + step, f"the budget is rising gradually; {reason}"
-    return replace(state, measured_at=usage.measured_at, budget=target, reason=reason)
+            target, cause = (
+                state.budget + step,
+                CpuBudget(online, target, config.threshold_percent, True),
+            )
+    return replace(state, measured_at=usage.measured_at, budget=target, cause=cause)
 
 
 def _are_ample(caps: Mapping[str, int], use: Mapping[str, int], budget: int) -> bool:

@@ -16,8 +16,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.config.sections import Config
-from agent.model.plan import Remark
+from agent.model.causes import ServiceWaited
 from agent.model.snapshot import Cores, Snapshot, Wait
+from agent.model.statement import Statement, note
 from agent.policy.cpu import core_order, load
 from agent.policy.cpu.load import Load
 
@@ -32,7 +33,7 @@ _OWN_WAIT_NOISE_RATIO = 0.25
 _LOAD_STEP_RATIO = 0.1  # Of the node.
 
 
-class Cause(StrEnum):
+class Blame(StrEnum):
     """Of a wait that is over the bound. Metrics and status show these values."""
 
     BATCH = "batch"
@@ -59,12 +60,12 @@ class BackOffState(Struct, frozen=True):
     taken: tuple[int, ...] = ()  # The last one is returned first.
     before_trial: tuple[int, ...] = ()
     changed_at: float = -math.inf
-    reason: str = ""
+    cause: ServiceWaited | None = None  # Of the last core that was taken.
     left_percent: int = 100  # Of the shared CPUs, at the last count that lasted.
     measured_at: float = -math.inf
     online_millicores: int = 0  # At that reading.
     is_searching: bool = False
-    causes: Mapping[str, Cause] = {}  # Of the pods over the bound, the longest wait first.
+    causes: Mapping[str, Blame] = {}  # Of the pods over the bound, the longest wait first.
     watched: tuple[str, ...] = ()  # These pods are in every reading.
     own: Mapping[str, OwnWait] = {}
     untaken: Untaken = Untaken()
@@ -88,7 +89,7 @@ def may_act(config: Config) -> bool:
 
 def advance(
     state: BackOffState, snapshot: Snapshot, config: Config, is_idle: bool
-) -> tuple[BackOffState, list[Remark]]:
+) -> tuple[BackOffState, list[Statement]]:
     """`is_idle` tells whether a CPU that runs batch work looks idle to a waking service."""
     waits, cores, used = snapshot.waits, snapshot.cores, load.of(snapshot)
     assert waits
@@ -114,7 +115,7 @@ def advance(
         causes=search.causes(),
         watched=search.watched(),
     )
-    return after, search.remarks
+    return after, search.notes
 
 
 def _is_step(change_millicores: int, used: Load) -> bool:
@@ -149,7 +150,7 @@ class _Search:
             if uid in self._known and self._now - each.at < _MEMORY_S
         }
         self.state, self._was_trial = replace(state, own=own), bool(state.before_trial)
-        self.remarks: list[Remark] = []
+        self.notes: list[Statement] = []
 
     def step(self, cores: Cores, used: Load, is_idle: bool) -> None:
         state, most = self.state, cores.count - 1
@@ -167,7 +168,7 @@ class _Search:
                 self._note_own_waits()
             self._return_what_is_not_needed(cores, used)
 
-    def causes(self) -> dict[str, Cause]:
+    def causes(self) -> dict[str, Blame]:
         over = [uid for uid, wait in self._waits.items() if wait.percent > self._bound]
         return {
             uid: self._cause(uid) for uid in sorted(over, key=lambda u: -self._waits[u].percent)
@@ -236,7 +237,7 @@ class _Search:
                     f"it waits for a CPU {percent:.0f}% of the time even with batch work on one "
                     "core, so no core is taken for that much of its wait"
                 )
-                self.remarks.append(Remark(self._known[uid], message))
+                self.notes.append(note(self._known[uid], message))
         self.state = replace(self.state, own=own)
 
     def _hold(self, is_failure: bool) -> None:
@@ -246,21 +247,21 @@ class _Search:
             self.state = replace(self.state, hold_s=hold_s, trial_at=self._now + hold_s)
 
     def _take(self, taken: tuple[int, ...], uid: str) -> None:
-        reason = f"{self._known[uid]} waited for a CPU beside batch work"
+        cause = ServiceWaited(self._known[uid])
         self.state = replace(
-            self.state, taken=taken, before_trial=(), changed_at=self._now, reason=reason
+            self.state, taken=taken, before_trial=(), changed_at=self._now, cause=cause
         )
         message = (
             f"it waited for a CPU {self._percents[uid]:.0f}% of the time, so batch work is kept "
             f"off {len(taken)} core(s)"
         )
-        self.remarks.append(Remark(self._known[uid], message))
+        self.notes.append(note(self._known[uid], message))
 
     def _try(self, taken: tuple[int, ...], why: str) -> None:
         before = self.state.taken
         self.state = replace(self.state, taken=taken, before_trial=before, changed_at=self._now)
         message = f"batch work gets {len(before) - len(taken)} core(s) back, {why}"
-        self.remarks.append(Remark(self._snapshot.node.reference, message))
+        self.notes.append(note(self._snapshot.node.reference, message))
 
     def _worst(
         self, percents: Mapping[str, float], own: Mapping[str, OwnWait]
@@ -291,7 +292,7 @@ class _Search:
                 mask |= self._waits[uid].cpus
         return mask
 
-    def _cause(self, uid: str) -> Cause:
+    def _cause(self, uid: str) -> Blame:
         if uid not in self._percents or self._excess(uid, self._percents[uid], self.state.own) <= 1:
-            return Cause.OTHER
-        return Cause.BATCH if self._was_trial else Cause.UNCHECKED
+            return Blame.OTHER
+        return Blame.BATCH if self._was_trial else Blame.UNCHECKED

@@ -12,8 +12,6 @@ from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
 from agent.policy.cpu import load
 
-PEAK_REASON = "services want all the CPU, and BE pods still have to start, answer probes and end"
-
 _PEAK_FROM_PERCENT, _STARVED_BELOW_PERCENT = 70, 10
 # For each pod, while one has a probe that times out within seconds.
 _PROBED_MILLICORES = 100

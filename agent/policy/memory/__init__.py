@@ -1,1 +1,1 @@
-"""Keeps memory for online pods, faster than the watermarks could."""
+"""Keeps memory for online pods under every policy, and acts within a fraction of a second."""

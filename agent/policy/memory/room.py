@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from agent.model import wording
+from agent.model.causes import ServiceNeedsMemory
 from agent.model.memo import remember_last
 from agent.model.names import MEMORY
 from agent.model.snapshot import Memory, Snapshot
@@ -42,7 +42,7 @@ class RoomState:
     growth: Growth = Growth()
     kept_until: float = -math.inf  # Room has been made, and is not to be sold before then.
     kept_for: frozenset[str] = frozenset()  # Nor while one of these pods is new.
-    reason: str = ""  # Empty unless room is being kept.
+    cause: ServiceNeedsMemory | None = None  # Set while room is kept. No memory is sold then.
     lacking_bytes: int = 0
     time_left_s: float = math.inf  # Until memory runs out, if the growing pods go on.
 
@@ -54,7 +54,7 @@ class RoomState:
 
 def needs_reading(state: RoomState, pods: tuple[Workload, ...]) -> bool:
     """Whether the next snapshot must have the online pods' memory."""
-    return bool(state.reason) or state.is_following_growth or _has_news(state.requests, pods)
+    return bool(state.cause) or state.is_following_growth or _has_news(state.requests, pods)
 
 
 def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomState:
@@ -78,8 +78,8 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
     }
     kept_for = state.kept_for.intersection(arrivals)
     is_kept = now < state.kept_until or bool(kept_for)
-    reason = state.reason if is_kept else ""
-    calm = RoomState(known, arrivals, Growth(), state.kept_until, kept_for, reason)
+    cause = state.cause if is_kept else None
+    calm = RoomState(known, arrivals, Growth(), state.kept_until, kept_for, cause)
     if memory is None or not memory.online:
         return calm
 
@@ -97,15 +97,15 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
         return replace(calm, growth=growth)
     runs_out = sum(growing.values()) > obtainable
     largest = max(claims, key=claims.__getitem__)
-    rate = None if largest in awaited else rates[largest]
+    rate = None if largest in awaited else int(rates[largest])
     return RoomState(
         known,
         arrivals,
         growth,
         kept_until=now + _START_UP_S if growing else state.kept_until,
         kept_for=kept_for | {largest} if largest in awaited else kept_for,
-        reason=(state.lacking_bytes and state.reason)
-        or _explain(pods[largest], rate, claimed, obtainable),
+        cause=(state.lacking_bytes and state.cause)
+        or ServiceNeedsMemory(pods[largest].reference, rate, claimed, obtainable),
         lacking_bytes=claimed + margin_bytes - obtainable,
         time_left_s=max(0, obtainable) / sum(rates.values()) if runs_out and rates else math.inf,
     )
@@ -153,11 +153,3 @@ def _growth(earlier: Growth, now: float, memory: Memory, uids: Iterable[str]) ->
         return Growth(earlier.at, {**held, **earlier.held}, earlier.rates)
     rates = {uid: (size - earlier.held.get(uid, size)) / window_s for uid, size in held.items()}
     return Growth(now, held, {uid: rate for uid, rate in rates.items() if rate >= _SLOWEST_RATE})
-
-
-def _explain(pod: Workload, rate: float | None, claimed: int, obtainable: int) -> str:
-    what = f"grows by {wording.amount(MEMORY, int(rate))} a second" if rate else "has arrived"
-    return (
-        f"{pod.reference} {what}: online pods may take {wording.amount(MEMORY, claimed)} more of "
-        f"what they request, and only {wording.amount(MEMORY, max(0, obtainable))} is free"
-    )

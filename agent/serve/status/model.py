@@ -1,64 +1,34 @@
 """The report. Its keys are public. Amounts are millicores or bytes; None is unknown or absent."""
 
-from msgspec import Struct
+from typing import Any
+
+from msgspec import Struct, defstruct
+
+from agent.config.sections import POLICIES
+from agent.model.explanation import TaintExplained, UseExplained
 
 VERSION = 1
 
+# Each policy has a key for the terms of its formula, which is null unless it is in force.
+_Terms: Any = defstruct(
+    "_Terms", [(name, dict[str, Any] | None, None) for name in POLICIES], frozen=True, kw_only=True
+)
 
-class Use(Struct, frozen=True):
+
+class Use(UseExplained, frozen=True, kw_only=True):
     allocatable: int | None
     total: int | None
     online: int | None
-    judged_percent: int | None  # What is compared with the watermarks.
-    judges_online_only: bool
-    low_percent: int | None  # `fill` has none for the CPU.
-    high_percent: int | None
-    high_checks: int
-    high_checks_to_evict: int | None  # None while eviction is off.
 
 
-class Extend(Struct, frozen=True):
-    ratio_percent: int
-    samples: tuple[int, ...]  # Oldest first.
-    weighted_mean: int
-
-
-class Peak(Struct, frozen=True):
-    ceiling: int
-    predicted: int
-    charged: int
-    share_percent: int
-    history_seconds: int
-
-
-class Fill(Struct, frozen=True):
-    ceiling: int
-    predicted: int  # For the CPU, the typical use.
-    charged: int
-    allowance: int  # While the history is short.
-    history_seconds: int
-
-
-class Offer(Struct, frozen=True):
+class Offer(_Terms, frozen=True):  # type: ignore[call-arg,misc]
     name: str
-    extend: Extend | None
-    peak: Peak | None
     computed: int | None
     floor: int
     decided: int | None
     published: int | None
     reason: str
-    fill: Fill | None = None
-
-
-class Taint(Struct, frozen=True):
-    present: bool
-    wanted: bool
-    reason: str
-    causes: tuple[str, ...] = ()
-    stays_while: str | None = None
-    lifts_when: tuple[str, ...] = ()  # Any one is enough.
-    hold_left_seconds: int | None = None
+    arithmetic: str | None = None
 
 
 class Throttle(Struct, frozen=True):
@@ -93,6 +63,11 @@ class Network(Struct, frozen=True):
     problem: str | None
 
 
+class Hold(Struct, frozen=True):
+    kind: str
+    message: str
+
+
 class Pod(Struct, frozen=True):
     namespace: str
     name: str
@@ -110,6 +85,7 @@ class Pod(Struct, frozen=True):
     shaped: bool
     not_shaped_because: str | None
     cpu_wait_percent: float | None = None
+    holds: tuple[Hold, ...] = ()
 
 
 class Victim(Struct, frozen=True):
@@ -118,7 +94,7 @@ class Victim(Struct, frozen=True):
     frees: int
 
 
-class Notice(Struct, frozen=True):
+class StandingWarning(Struct, frozen=True):
     subject: str
     reason: str
     message: str
@@ -146,12 +122,12 @@ class Report(Struct, frozen=True):
     policy: str
     use: dict[str, Use]
     offers: dict[str, Offer]
-    taint: Taint
+    taint: TaintExplained
     throttle: Throttle | None
     memory: Reserve | None
     network: Network | None
     pods: tuple[Pod, ...]
     next_evictions: dict[str, tuple[Victim, ...]]
-    warnings: tuple[Notice, ...]
+    warnings: tuple[StandingWarning, ...]
     decisions: tuple[Decision, ...]  # Oldest first.
     waits: Waits | None = None

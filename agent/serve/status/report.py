@@ -3,18 +3,18 @@
 import time
 from collections.abc import Mapping, Set
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from agent.config.sections import RESOURCES, Config, Policy
-from agent.model.names import CPU, MEMORY, SKIPPED, UNAVAILABLE
+from agent.config.sections import RESOURCES, Config
+from agent.model.mode import Mode
+from agent.model.names import CPU, MEMORY
+from agent.model.statement import EventReason
 from agent.model.workload import Workload
-from agent.policy.eviction import choice, pressure
-from agent.policy.memory import shortage
-from agent.policy.offer import oversubscription
-from agent.policy.options import Feature, policy_of
-from agent.policy.situation import Mode
+from agent.policy import floor, victims
+from agent.policy.memory import reserve
+from agent.policy.options import Feature
 from agent.serve.insight import Insight
-from agent.serve.status import model, taint
+from agent.serve.status import model
 from agent.serve.status.readings import Reading
 from cgroups import cpus
 from kube import logs
@@ -29,21 +29,15 @@ def build(
 ) -> model.Report:
     snapshot, state, config = insight.snapshot, insight.state, insight.situation.config or Config()
     active, network = insight.features, insight.network
-    is_throttling = Feature.CPU_THROTTLE in active
-    percents = pressure.percent_used(snapshot, online_cpu_only=is_throttling)
+    policy, explained = insight.situation.policy, insight.explanation
     use = {
         CPU: {uid: each.millicores or 0 for uid, each in readings.items()},
         MEMORY: {uid: each.memory_bytes or 0 for uid, each in readings.items()},
     }
-    budget, work_s = state.throttle.budget, None
-    evicted_for: tuple[str, ...] = RESOURCES if Feature.EVICTION in active else ()
-    if policy_of(insight.situation.options, config) is Policy.FILL:
-        work_s = {uid: each.work_s for uid, each in readings.items()}
-        evicted_for = tuple(r for r in evicted_for if r != CPU)
-    uses = {
-        r: _use(insight, config, r, use[r], percents.get(r), is_throttling and r == CPU)
-        for r in RESOURCES
-    }
+    budget = state.throttle.budget
+    work_s = {uid: each.work_s for uid, each in readings.items()} if policy.readings.work else None
+    evicted_for = policy.thresholds(config) if Feature.EVICTION in active else {}
+    uses = {r: _use(insight, r, use[r]) for r in RESOURCES}
     if node_millicores is not None:
         batch = sum(use[CPU].get(pod.uid, 0) for pod in snapshot.pods if pod.is_batch)
         online = max(0, node_millicores - batch)
@@ -59,11 +53,11 @@ def build(
         configured=insight.situation.config is not None,
         config_error=insight.observation.config_error,
         features=tuple(sorted(feature.value for feature in active)),
-        policy=policy_of(insight.situation.options, config).value,
+        policy=policy.name,
         use=uses,
         offers={r: _offer(insight, r, Feature.OVERSUBSCRIPTION in active) for r in RESOURCES},
-        taint=taint.explain(insight, config, percents),
-        throttle=None if budget is None else model.Throttle(budget, state.throttle.reason),
+        taint=explained.taint,
+        throttle=None if budget is None else model.Throttle(budget, str(state.throttle.cause)),
         memory=_reserve(insight, config) if Feature.MEMORY_QOS in active else None,
         network=_network(insight, network) if Feature.NETWORK_QOS in active else None,
         pods=tuple(
@@ -75,7 +69,10 @@ def build(
             r: _victims(insight, config, use[r], work_s) if r in evicted_for else ()
             for r in RESOURCES
         },
-        warnings=tuple(model.Notice(str(n.subject), n.reason, n.message) for n in insight.notices),
+        warnings=tuple(
+            model.StandingWarning(str(each.subject), str(each.event), each.message)
+            for each in insight.warnings()
+        ),
         decisions=decisions,
         waits=_waits(insight, config),
     )
@@ -95,74 +92,48 @@ def _waits(insight: Insight, config: Config) -> model.Waits | None:
         over=tuple(over),
         checking=backed.changed_at == backed.measured_at,
         taken_cpus=cpus.listed(backed.cpus),
-        taken_because=backed.reason if backed.cpus else None,
+        taken_because=str(backed.cause) if backed.cpus else None,
     )
 
 
-def _use(
-    insight: Insight,
-    config: Config,
-    resource: str,
-    pod_use: Mapping[str, int],
-    percent: int | None,
-    online_only: bool,
-) -> model.Use:
-    snapshot, pressed = insight.snapshot, insight.state.pressure
+def _use(insight: Insight, resource: str, pod_use: Mapping[str, int]) -> model.Use:
+    snapshot = insight.snapshot
     usage, online = snapshot.usage, None
     total = usage.node.get(resource) if usage else None
     if usage and total is not None:
         # The tick's own figure where it has one, so that the two are of the same moment.
         batch = (each.get(resource, pod_use.get(uid, 0)) for uid, each in usage.pods.items())
         online = max(0, total - (usage.batch_millicores if resource == CPU else sum(batch)))
-    low_percent, high_percent = pressure.watermarks(config.evicting, resource)
     return model.Use(
         allocatable=snapshot.node.allocatable.get(resource),
         total=total,
         online=online,
-        judged_percent=percent,
-        judges_online_only=online_only,
-        low_percent=None if high_percent == pressure.NO_WATERMARK else low_percent,
-        high_percent=None if high_percent == pressure.NO_WATERMARK else high_percent,
-        high_checks=pressed.hits.get(resource, 0) if pressed else 0,
-        high_checks_to_evict=config.evicting.high_usage_count_limit if pressed else None,
+        **asdict(insight.explanation.use[resource]),
     )
 
 
 def _offer(insight: Insight, resource: str, is_on: bool) -> model.Offer:
-    state, name = insight.state.offer, insight.situation.options.batch_names[resource]
-    decided = insight.offers.get(name)
-    extend = peak = fill = None
-    if state.policy is Policy.EXTEND and (samples := state.samples.get(resource)):
-        mean = oversubscription.weighted_mean(samples)
-        extend = model.Extend(insight.situation.options.ratio_percent, samples, mean)
-    if (cast := state.forecasts.get(resource)) and cast.is_fill:
-        fill = model.Fill(
-            cast.ceiling, cast.predicted, cast.charged, cast.allowance, cast.history_s
-        )
-    elif cast:
-        peak = model.Peak(
-            cast.ceiling, cast.predicted, cast.charged, cast.share_percent, cast.history_s
-        )
+    name = insight.situation.options.batch_names[resource]
+    decided, explained = insight.offers.get(name), insight.explanation.offers[resource]
     no_offer = "use is not measured yet" if is_on else "oversubscription is off"
     return model.Offer(
         name=name,
-        extend=extend,
-        peak=peak,
-        fill=fill,
-        computed=state.held.get(resource),
-        floor=oversubscription.requested(insight.snapshot, name),
+        computed=explained.computed,
+        arithmetic=explained.arithmetic,
+        floor=floor.of(insight.snapshot, name),
         decided=decided.value if decided else None,
         published=insight.snapshot.node.allocatable.get(name),
         reason=decided.reason if decided else no_offer,
+        **{insight.situation.policy.name: explained.terms},
     )
 
 
 def _reserve(insight: Insight, config: Config) -> model.Reserve:
     snapshot = insight.snapshot
     return model.Reserve(
-        reserve_bytes=shortage.reserve_bytes(snapshot.node, config.memory_qos),
+        reserve_bytes=reserve.reserve_bytes(snapshot.node, config.memory_qos),
         available_bytes=snapshot.memory.available_bytes if snapshot.memory else None,
-        shortage=insight.state.shortage.reason or None,
+        shortage=str(cause) if (cause := insight.state.shortage.cause) else None,
     )
 
 
@@ -171,19 +142,16 @@ def _network(insight: Insight, network: Status) -> model.Network:
 
 
 def _network_problem(insight: Insight) -> str | None:
-    return next((_cause(n.message) for n in insight.notices if n.reason == UNAVAILABLE), None)
-
-
-def _cause(message: str) -> str:
-    return message.partition(": ")[2] or message
+    warnings = insight.warnings(EventReason.NETWORK_QOS_UNAVAILABLE)
+    return str(warnings[0].why) if warnings else None
 
 
 def _why_not_shaped(insight: Insight, pod: Workload, active: Set[Feature]) -> str:
     if Feature.NETWORK_QOS not in active:
         return "network QoS is off"
-    for notice in insight.notices:
-        if notice.reason == SKIPPED and notice.subject == pod.reference:
-            return _cause(notice.message)
+    for warning in insight.warnings(EventReason.NETWORK_QOS_SKIPPED):
+        if warning.subject == pod.reference:
+            return str(warning.why)
     if problem := _network_problem(insight):
         return problem
     if insight.situation.mode is Mode.DRY_RUN:
@@ -211,6 +179,11 @@ def _pod(
         cpu_cap_millicores=insight.state.throttle.caps.get(pod.uid),
         memory_clamp_bytes=clamp.limit_bytes if clamp else None,
         frozen=bool(clamp and clamp.frozen),
+        holds=tuple(
+            model.Hold(str(each.kind), each.message)
+            for each in insight.statements
+            if each.ending and each.subject == pod.reference
+        ),
         shaped=shaped,
         not_shaped_because=(
             _why_not_shaped(insight, pod, active) if pod.is_batch and not shaped else None
@@ -225,5 +198,5 @@ def _victims(
     priorities = {pod.uid: pod.priority for pod in pods}
     return tuple(
         model.Victim(victim.reference.path, priorities[victim.reference.uid], victim.frees)
-        for victim in choice.ranked(pods, use, config.evicting.max_grace_period_s, work_s)
+        for victim in victims.ranked(pods, use, config.evicting.max_grace_period_s, work_s)
     )

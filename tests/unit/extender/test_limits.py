@@ -7,7 +7,7 @@ import pytest
 from extender import preemption, protocol
 from extender.protocol import BadRequestError
 from extender.sources.model import SourceError
-from kube.sources.allowance import Allowance
+from kube.sources.size_limit import SizeLimit
 from tests.unit.extender.load_rig import Rig, pod
 
 
@@ -58,9 +58,9 @@ def test_reasons_and_errors_are_short_and_no_format_strings():
 
 
 def test_answers_share_an_allowance_and_a_refused_one_gives_its_part_back():
-    allowance, first, second, third = Allowance(), bytearray(), bytearray(), bytearray()
-    allowance.append(first, b"{}" * 300_000)
+    limit, first, second, third = SizeLimit(), bytearray(), bytearray(), bytearray()
+    limit.append(first, b"{}" * 300_000)
     with pytest.raises(SourceError, match="400000 JSON objects"):
-        allowance.append(second, b"{}" * 300_000)
-    allowance.append(third, b"{}" * 100_000)
+        limit.append(second, b"{}" * 300_000)
+    limit.append(third, b"{}" * 100_000)
     assert (len(second), len(third)) == (0, 200_000)

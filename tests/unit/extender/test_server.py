@@ -9,7 +9,6 @@ import subprocess
 
 import aiohttp
 import pytest
-from aiohttp import web
 from click import ClickException
 from click.testing import CliRunner
 
@@ -31,14 +30,12 @@ async def echo(body):
 async def serving(problem=None, tls=None):
     metrics = Metrics()
     routes = [server.VerbRoutes(metrics, lambda: problem).route("load", "/filter", echo)]
-    runner = await server.runner_for(
-        routes + probe_routes(metrics.registry, lambda: None, lambda: problem)
-    )
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls and tls.context).start()
+    routes += probe_routes(metrics.registry, lambda: None, lambda: problem)
+    listening = server.with_limits()
     try:
-        yield runner.addresses[0][1]
+        yield await listening.listen("127.0.0.1", 0, routes, tls)
     finally:
-        await runner.cleanup()
+        await listening.close()
 
 
 async def ask(port, method, path, body=None, context=None):

@@ -1,0 +1,126 @@
+"""Keeps a reserve of memory: reclaims BE pods' cache, then stops them growing while it is short."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from agent.config.sections import Config, MemoryQos
+from agent.model.causes import MemoryShort, ReserveTouched
+from agent.model.names import MEMORY
+from agent.model.node import NodeView
+from agent.model.plan import Reclaim
+from agent.model.snapshot import Memory, Snapshot
+from agent.model.workload import Workload
+from agent.policy.memory import clamp, room
+from agent.policy.memory.clamp import Clamp
+from agent.policy.memory.room import RoomState
+
+_MIB = 2**20
+_SMALLEST_RESERVE_BYTES = 256 * _MIB
+# In reserves of available memory: reclaim starts at the first, and clamps go at the second.
+RECLAIM_BELOW, RELIEVED_FROM = 3, 2
+_SMALLEST_RECLAIM_BYTES, _RECLAIM_STEP_BYTES = 8 * _MIB, 64 * _MIB
+_RECLAIMS_PER_TICK = 4
+# Enough for the runtime to start a probe or a container.
+_SMALLEST_ROOM_BYTES = 16 * _MIB
+# A killed process's memory is free within this time. A tmpfs has to wait for kubelet.
+_KILL_WITHIN_S = 2
+
+
+@dataclass(frozen=True)
+class ShortageState:
+    since: float | None = None  # None while there is enough.
+    is_low: bool = False  # The reserve has been touched, and there aren't two of them yet.
+    clamps: Mapping[str, Clamp] = field(default_factory=dict)  # By pod UID.
+    cause: MemoryShort | None = None
+    is_settling: bool = False  # A clamp has only just changed, and may not hold yet.
+    room: RoomState = field(default_factory=RoomState)
+
+
+def reserve_bytes(node: NodeView, config: MemoryQos) -> int:
+    allocatable = node.allocatable.get(MEMORY, 0)
+    smallest = min(_SMALLEST_RESERVE_BYTES, allocatable // 5)
+    return (
+        max(allocatable * config.reserve_percent // 100, smallest) if config.reserve_percent else 0
+    )
+
+
+def default_reserve_bytes(node: NodeView) -> int:
+    """The reserve by default, which bounds whatever a mistaken setting must not enlarge."""
+    return reserve_bytes(node, MemoryQos())
+
+
+def advance(state: ShortageState, snapshot: Snapshot, config: Config) -> ShortageState:
+    """Only a measurement ends a shortage: an eviction that was granted has freed nothing yet."""
+    memory, reserve = snapshot.memory, reserve_bytes(snapshot.node, config.memory_qos)
+    max_stop_s = config.memory_qos.max_stop_s
+    if not reserve:
+        return ShortageState()
+    has_batch = any(map(may_hold_memory, snapshot.pods))
+    if memory is None and has_batch:
+        # With no reading there can be no limit, but processes are still not stopped for ever.
+        clamps = {u: c for u, c in state.clamps.items() if not c.is_over(snapshot.now, max_stop_s)}
+        return replace(state, clamps=clamps, is_settling=False)
+    margin = min(reserve, default_reserve_bytes(snapshot.node))
+    needed = room.advance(state.room, snapshot, margin)
+    if memory is None or not has_batch:
+        return ShortageState(room=needed)
+    is_low = memory.available_bytes < reserve * (RELIEVED_FROM if state.is_low else 1)
+    if not (is_low or needed.lacking_bytes):
+        return ShortageState(room=needed)
+
+    clamps = _clamps(state.clamps, snapshot, memory, reserve, max_stop_s)
+    for pod in snapshot.roster.leaving_batch:
+        if pod.uid in clamps and _is_too_slow(pod, memory, needed.time_left_s, config):
+            processes = memory.processes.get(pod.uid, {})
+            doomed = (
+                key for key, each in processes.items() if each.container_id in pod.running_ids
+            )
+            clamps[pod.uid] = replace(clamps[pod.uid], killed=frozenset(doomed))
+    cause: MemoryShort | None = needed.cause
+    if not needed.lacking_bytes:
+        cause = (state.is_low and state.cause) or ReserveTouched(memory.available_bytes, reserve)
+    since = snapshot.now if state.since is None else state.since
+    return ShortageState(since, is_low, clamps, cause, clamps != state.clamps, needed)
+
+
+def may_hold_memory(pod: Workload) -> bool:
+    """Whether it is a BE pod that runs, or one whose tmpfs kubelet may not have unmounted yet."""
+    return pod.is_batch and (pod.terminating or not pod.finished)
+
+
+def _clamps(
+    earlier: Mapping[str, Clamp], snapshot: Snapshot, memory: Memory, reserve: int, max_stop_s: int
+) -> dict[str, Clamp]:
+    """Together the pods may still take a quarter of the reserve, and the larger ones more of it."""
+    total = max(1, sum(use.held_bytes for use in memory.pods.values()))
+    leaving = {pod.uid for pod in snapshot.roster.leaving_batch}
+    clamps, step = {}, max(_SMALLEST_ROOM_BYTES, reserve // 8)
+    for uid, use in memory.pods.items():
+        processes = memory.processes.get(uid, {})
+        if uid in earlier:
+            # A stopped process could not act on its SIGTERM.
+            stop_s = 0 if uid in leaving else max_stop_s
+            clamps[uid] = clamp.advance(earlier[uid], snapshot.now, use, processes, step, stop_s)
+        else:
+            share = reserve // 8 * use.held_bytes // total + reserve // 8 // len(memory.pods)
+            clamps[uid] = Clamp(use.held_bytes + max(_SMALLEST_ROOM_BYTES, share), processes)
+    return clamps
+
+
+def _is_too_slow(pod: Workload, memory: Memory, time_left_s: float, config: Config) -> bool:
+    """Whether an online pod would run out of memory before this evicted one has gone."""
+    has_files = memory.pods[pod.uid].shared_bytes >= _SMALLEST_ROOM_BYTES
+    grace_s = config.evicting.emergency_grace_period_s
+    is_evicted = pod.terminating and pod.evictable and pod.grace_period_s <= grace_s
+    return is_evicted and time_left_s < (room.LOOKAHEAD_S if has_files else _KILL_WITHIN_S)
+
+
+def reclaims(snapshot: Snapshot) -> tuple[Reclaim, ...]:
+    """The snapshot has the pods' memory only while that is short or over the threshold."""
+    if snapshot.memory is None or not snapshot.kernel.can_reclaim:
+        return ()
+    caches = {uid: use.cache_bytes for uid, use in snapshot.memory.pods.items()}
+    worthwhile = [pod for pod in snapshot.pods if caches.get(pod.uid, 0) >= _SMALLEST_RECLAIM_BYTES]
+    largest = sorted(worthwhile, key=lambda pod: -caches[pod.uid])[:_RECLAIMS_PER_TICK]
+    # Half at most, which leaves the pod the code that it is running.
+    return tuple(Reclaim(p.uid, min(caches[p.uid] // 2, _RECLAIM_STEP_BYTES)) for p in largest)

@@ -1,1 +1,0 @@
-"""How much of the node is for sale to batch pods."""
