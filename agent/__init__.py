@@ -1,1 +1,1 @@
-"""The node daemon and the `pumice` command."""
+"""The daemon that runs on each node."""

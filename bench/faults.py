@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
+from bench import rig
 from bench.benchmark import Benchmark
 from lab.agents import Agent, ProcessAgent
 from lab.api import Json
@@ -17,6 +19,17 @@ _DEFAULT_FLAGS = ("--write-jitter=5", "--max-evictions-per-minute=6")
 
 
 def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
+    raw = {}
+    for policy in rig.POLICIES:
+        say(f"Under {policy}")
+        raw[policy] = _under_one_policy(agent, replace(settings, policy=policy), say)
+        agent.reset()
+        agent.node.cluster.reset()
+        agent.node.reset()
+    return raw
+
+
+def _under_one_policy(agent: Agent, settings: Settings, say: Say) -> Json:
     assert isinstance(agent, ProcessAgent)
     recovery_s: dict[str, float | None] = {}
     failures = []
@@ -48,7 +61,12 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
 
 
 def _figures(raw: Json) -> Iterator[Figure]:
-    yield Figure("The same change without a fault", raw["baseline_s"], "s")
+    for policy, own in raw.items():
+        yield from _figures_of(policy, own)
+
+
+def _figures_of(policy: str, raw: Json) -> Iterator[Figure]:
+    yield Figure(f"Under {policy}, the same change without a fault", raw["baseline_s"], "s")
     for name, seconds in raw["recovery_s"].items():
         yield Figure(name, math.inf if seconds is None else seconds, "s", high=_RECOVERY_S)
     unit = f"in {raw['rounds']} rounds of checks"

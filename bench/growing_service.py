@@ -41,13 +41,14 @@ CASES = [
 
 
 def measure(agent: Agent, tries: int, bytes_per_s: int, say: Say) -> list[Json]:
-    """With the default configuration. Each try has a new agent, which holds nothing back yet."""
+    """Tries each policy with the default configuration, and each time with a new agent."""
     results = []
-    for case in itertools.islice(itertools.cycle(CASES), tries):
+    cases = list(itertools.islice(itertools.cycle(CASES), tries))
+    for policy, case in itertools.product(rig.POLICIES, cases):
         _clear(agent)
         agent.node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
-        agent.start()
-        results.append(_try(agent.node, case, bytes_per_s, say))
+        agent.start(f"--oversubscription-policy={policy}")
+        results.append(_try(agent.node, case, bytes_per_s, say) | {"policy": policy})
     _clear(agent)
     return results
 
@@ -66,6 +67,8 @@ def figures(tries: list[Json], without: list[Json], megabytes_per_s: int) -> Ite
         return Figure(what, sum(each["lives"] for each in among), f"of {count} tries", low, high)
 
     yield survivors("A growing service got its memory", tries)
+    for policy in rig.POLICIES:
+        yield survivors(f"  under {policy}", [each for each in tries if each["policy"] == policy])
     for case in dict.fromkeys(each["case"] for each in tries):
         yield survivors(f"  {case}", [each for each in tries if each["case"] == case])
     yield survivors("  without Pumice", without, all_must=False)

@@ -1,6 +1,7 @@
 """A BE pod that grows fast on a node that online pods have filled, and the other way round."""
 
 import contextlib
+import itertools
 import os
 import signal
 import time
@@ -37,8 +38,8 @@ _SAMPLE_S, _TIMEOUT_S = 0.01, 30
 
 @dataclass(frozen=True)
 class Settings:
-    tries: int = 20
-    service_tries: int = 24  # three of each case
+    tries: int = 12  # Under each policy, like the next.
+    service_tries: int = 16  # Two of each case.
     baseline_tries: int = 3
     megabytes_per_s: int = 500
     hold_s: int = 5  # for how long a pod that cannot be evicted is watched
@@ -165,19 +166,25 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
         {"globalConfig": {"evictingConfig": {"evictingMemoryHighWatermark": 200}}}
     )
     node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
-    agent.start()
     cases = [_CASES[number % len(_CASES)] for number in range(settings.tries)]
-    online, tries = None, []
+    online, tries = None, list[Json]()
     # The baseline is last: after an eviction, kubelet reports memory pressure for minutes.
-    for case in cases + [_BASELINE] * settings.baseline_tries:
-        if case == _BASELINE and agent.running():
-            agent.stop()
+    planned = [
+        *itertools.product(rig.POLICIES, cases),
+        *[("", _BASELINE)] * settings.baseline_tries,
+    ]
+    for policy, case in planned:
+        if not tries or policy != tries[-1]["policy"]:
+            if agent.running():
+                agent.stop()
+            if policy:
+                agent.start(f"--oversubscription-policy={policy}")
             online = None
         online = online or _OnlinePods(node)
-        result = _try(node, online, case, settings)
+        result = _try(node, online, case, settings) | {"policy": policy}
         tries.append(result)
         say(
-            f"{case}: online pods {'unharmed' if result['unharmed'] else 'HARMED'}; "
+            f"{policy} {case}: online pods {'unharmed' if result['unharmed'] else 'HARMED'}; "
             f"{result['megabytes_per_s']:.0f} MB/s for {result['stopped_after_ms']:.0f} ms into "
             f"the reserve, down to {result['lowest_available_mib']:.0f} MiB"
         )
@@ -201,6 +208,9 @@ def _figures(raw: Json) -> Iterator[Figure]:
         return Figure(what, sum(outcomes), f"of {count} tries", low=count, high=count)
 
     yield every("No online pod harmed", column("unharmed", *_CASES))
+    for policy in rig.POLICIES:
+        own = [each["unharmed"] for each in raw["tries"] if each["policy"] == policy]
+        yield every(f"  under {policy}", own)
     for case in _CASES:
         yield every(f"  {case}", column("unharmed", case))
     baseline = column("unharmed", _BASELINE)

@@ -20,6 +20,7 @@ from lab.waiting import wait_until
 MIB = 2**20
 # The taint of one try would keep out the pods of the next.
 TOLERATIONS = [{"operator": "Exists", "effect": "NoSchedule"}]
+POLICIES = ("extend", "fill")  # The default, and the README's.
 README_FLAGS = ("--oversubscription-policy=fill",)  # What its install sets beyond the defaults.
 _PORT = 7000
 

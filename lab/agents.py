@@ -88,9 +88,9 @@ class Agent(ABC):
 class ProcessAgent(Agent):
     """The agent of a source tree, as a process on the local node."""
 
-    def __init__(self, node: Node, source: Path = CHECKOUT) -> None:
+    def __init__(self, node: Node, source: Path = CHECKOUT, module: str = "ctl") -> None:
         super().__init__(node)
-        self._source = source
+        self._source, self._module = source, module
         self.state_dir = run_dir() / "agent-state"
         self._log_path = run_dir() / "agent.log"
         self._process: subprocess.Popen[bytes] | None = None
@@ -108,7 +108,7 @@ class ProcessAgent(Agent):
         own = {"KUBE_NODE_NAME": self.node.name, "KUBELET_ROOT_DIR": str(KUBELET_ROOT)}
         with self._log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "ctl", "agent", *paths, *UNPACED, *flags],
+                [sys.executable, "-m", self._module, "agent", *paths, *UNPACED, *flags],
                 cwd=self._source,
                 env={**os.environ, **own, **(env or {})},
                 stdin=subprocess.DEVNULL,

@@ -32,6 +32,12 @@ def import_image(node: Node) -> str:
     return reference
 
 
+def tag_image(node: Node, image: str, name: str) -> None:
+    """As with a pull, an image that has the name already stays."""
+    if name not in node.machine.run(*_CTR, "images", "list", "--quiet").split():
+        node.machine.run(*_CTR, "images", "tag", image, name)
+
+
 def adapt(pod_spec: Json, node: Node) -> None:
     """Give a pod the lab's image, and a way to the API server that needs no kube-proxy."""
     server = urlsplit(node.cluster.server)

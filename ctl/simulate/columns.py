@@ -30,6 +30,7 @@ _HOST = re.compile(r"(?=.*[\d.-])[a-z0-9][a-z0-9.-]*(:\d+)?", re.I)
 _STATISTIC = re.compile(r"(?<![a-z])(min|max|avg|mean|average|sum|count|load|p\d\d)", re.I)
 _BYTES = re.compile(r"bytes|(?<![a-z])[kmgt]i?b(?![a-z])", re.I)
 _PERCENT = re.compile(r"%|percent|pct|util", re.I)
+_SAMPLING = re.compile(r"interval|period|samples|(?<![a-z])count", re.I)
 _NO_PERCENT = re.compile(r"(?<![a-z])((milli)?cores?|vcpus?|ratio|fraction|seconds)(?![a-z])", re.I)
 _AMOUNT = re.compile(r"[\d.,]+ ?[a-z/]+", re.I)  # Such as 6.9 GiB.
 _UNIT = re.compile(r"[(\[].*[)\]]|%|percent|utc|s|ms|[-:=+ ]*|[ymdhs:/. -]{8,}", re.I)
@@ -163,7 +164,7 @@ class Columns:
             memory = self._chosen(choices.memory, "--memory-column")
         free = [column for column in numeric if column != memory]
         cpu = self._chosen(choices.cpu, "--cpu-column") if choices.cpu else self._cpu(free)
-        return cpu, memory if choices.memory else self._memory([c for c in free if c != cpu], cpu)
+        return cpu, memory if choices.memory else self._memory([c for c in free if c != cpu])
 
     def _cpu(self, numeric: list[int]) -> int:
         rest = [c for c in numeric if not self._matching(_MEMORY, [c])]
@@ -185,15 +186,17 @@ class Columns:
             raise self._not_use(candidates[0], "--cpu-column")
         return candidates[0]
 
-    def _memory(self, numeric: list[int], cpu: int) -> int | None:
+    def _memory(self, numeric: list[int]) -> int | None:
         """Any other column of figures may be memory, and leaving that out overstates the gain."""
         figures = [*numeric, *self._amounts]
-        if not (candidates := self._matching(_MEMORY, figures)):
-            about_cpu = {c for kind in (_CPU, _MODE, _IDLE) for c in self._matching(kind, figures)}
-            # A data frame's index has no name.
-            rest = [c for c in figures if c not in about_cpu and (self.name(c) or c > cpu)]
-            if rest:
+        candidates = self._matching(_MEMORY, numeric) or self._matching(_MEMORY, figures)
+        known = (_CPU, _MEMORY, _MODE, _IDLE, _SAMPLING)
+        # With a header, a column that has no name is a data frame's index.
+        named = (c for c in figures if self.name(c) or not self.header.cells)
+        if rest := [c for c in named if not any(self._matching(kind, [c]) for kind in known)]:
+            if not (candidates or self._choices.cpu):
                 raise self._ambiguous("memory use", rest, "--memory-column (or none)")
+            self._warn(f"column {self._list(rest)} was not read; --memory-column can name it")
         if len(candidates) > 1:
             raise self._ambiguous("memory use", candidates, "--memory-column (or none)")
         in_bytes = self._matching(_BYTES, candidates) and not self._matching(_PERCENT, candidates)

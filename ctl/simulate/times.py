@@ -21,7 +21,7 @@ _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?[-+\w:/]+)?
 # Of a date that does not begin with its year, the first two numbers and what lies between.
 _UNORDERED = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{2,4})\b")
 # dateutil reads GMT+1 as POSIX does, west of Greenwich, and knows no names like Asia/Tokyo.
-_ZONE_SUFFIX = re.compile(r" ([A-Z][a-z]+/[\w/]+|(?:UTC|GMT) ?[-+][\d:]+)(?: \(.*\))?$")
+_ZONE_SUFFIX = re.compile(r" ([A-Z][a-z]+/[\w/]+|(?:UTC|GMT)? ?[-+]\d[\d:]*)(?: [A-Z]+| \(.*\))?$")
 _DOTTED_CLOCK = re.compile(r"(?<= )(\d\d?)\.(\d\d)(?:\.(\d\d))?$")
 _GROUPED = re.compile(r"\d{1,3}([,.' ])\d{3}(?:\1\d{3})+(?:[.,]\d+)?")
 _COMPACT = re.compile(r"(19|20)\d{10}(\d\d)?")

@@ -65,6 +65,8 @@ def read_documents(text: str, limits: Limits, first_line: int = 1) -> list[Node]
     except yaml.MarkedYAMLError as error:
         lines = text.rstrip("\n").split("\n")
         index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, to its own higher limit.
+            raise _too_deep(index + 1, limits) from None
         cause = f"invalid JSON or YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line < index:
             cause += f", {error.context} from line {error.context_mark.line + 1}"
@@ -86,6 +88,10 @@ def _as_yaml(found: re.Match[str]) -> str:
         return " " + "\n" * found[0].count("\n")
     pairs = r"(?i)(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}"
     return re.sub(pairs, lambda pair: json.loads(f'"{pair[0]}"'), found[1])
+
+
+def _too_deep(line: int, limits: Limits) -> DocumentError:
+    return DocumentError(line, f"nested deeper than the limit of {limits.depth} levels")
 
 
 def _check_limits(events: Iterator[yaml.Event], limits: Limits) -> None:
@@ -121,7 +127,7 @@ def _check_limits(events: Iterator[yaml.Event], limits: Limits) -> None:
         if opened and depth > opened[-1][3][0]:
             opened[-1][3][0] = depth
         if len(opened) + depth > limits.depth:
-            raise DocumentError(line, f"nested deeper than the limit of {limits.depth} levels")
+            raise _too_deep(line, limits)
         if values > limits.values:
             raise DocumentError(line, f"more than the limit of {limits.values:,} values")
         if alias_characters > (most := limits.alias_characters):

@@ -1,5 +1,6 @@
 """A node at work, whose desired state can be changed and compared with what it has."""
 
+import json
 import random
 import tempfile
 import time
@@ -25,6 +26,7 @@ PATIENCE_S = 90
 BATCH_QUOTA_US = 10_000
 _BATCH_BYTES = 32 * 2**20
 _IDLE_WEIGHT = 3
+_STATE = "pumice.io/state"
 _TYPES_ANNOTATION = "volcano.sh/oversubscription-types"
 
 
@@ -34,6 +36,7 @@ class Settings:
     fault_s: int = 3
     outage_s: int = 3
     kills: int = 5
+    policy: str = "extend"
 
 
 def batch_pod(name: str, node_name: str) -> Json:
@@ -52,6 +55,8 @@ class Scene:
         self.settings, self.flags = settings, flags
         self.random = random.Random(settings.seed)
         self.is_pressed = False
+        # Under fill the offer alone keeps this batch pod away, and CPU priority has to stay on.
+        self._is_filled = settings.policy == "fill"
         self._burst_us = 1000
         # Not a TemporaryDirectory: nothing may ever delete its way through the cgroup mounts.
         self.folder = Path(tempfile.mkdtemp(prefix="faults-", dir="/run"))
@@ -95,6 +100,7 @@ class Scene:
         (agent or self.agent).start(
             f"--kubeconfig={self.account.kubeconfig}",
             f"--state-dir={self.state_dir}",
+            f"--oversubscription-policy={self.settings.policy}",
             *(self.flags if flags is None else flags),
             env={"SYS_FS_PATH": str(self.folder), **(env or {})},
             wait=False,
@@ -141,13 +147,16 @@ class Scene:
         """How the node is not what the objects ask for."""
         pressed, offer = self.is_pressed, self.node.allocatable(names.BATCH_MEMORY) or 0
         running = [pod["metadata"]["uid"] for pod in self.cluster.pods("batch", "Running")]
+        stored = json.loads(self.node.get()["metadata"].get("annotations", {}).get(_STATE, "{}"))
         holds = {
             "the batch pod": running == [self._batch_uid],
             "its quota": self.has_batch_limit() and self.batch.quota_us() == BATCH_QUOTA_US,
             "its memory limit": self._batch_main.memory_limit_bytes() == _BATCH_BYTES,
-            "its weight": (self.batch.cpu_weight() <= _IDLE_WEIGHT) == pressed,
+            "its weight": (self.batch.cpu_weight() <= _IDLE_WEIGHT) == self._has_priority,
             "the service's burst": self._service.burst_us() == self._burst_us,
-            "the taint": (names.EVICTING_TAINT in self.node.taints()) == pressed,
+            "the pressure": bool(stored.get("pressure")) == pressed,
+            "the taint": (names.EVICTING_TAINT in self.node.taints())
+            == (pressed and not self._is_filled),
             "the offer": offer == _BATCH_BYTES if pressed else offer > _BATCH_BYTES,
             "the managed label": names.MANAGED_LABEL in self.node.labels(),
             "the shaper's device": names.IFB_DEVICE in self.node.interfaces(),
@@ -184,13 +193,18 @@ class Scene:
         crashes = ["the agent logged a traceback"] * ("Traceback" in self.agent.log())
         return self.guard.violations + crashes
 
+    @property
+    def _has_priority(self) -> bool:
+        return self.is_pressed or self._is_filled
+
     def _start_online_pods(self) -> list[Json]:
         limits, burst = {"cpu": "200m"}, {names.BURST_ANNOTATION: "true"}
         self.node.apply(
             workloads.pod("service", SERVE, level="LS", limits=limits, annotations=burst)
         )
-        # It keeps memory use over the low watermarks, and would be the victim that frees the most.
-        self.node.apply(workloads.pod("plain", f"{workloads.hold_memory(100)} & {SERVE}"))
+        # It keeps memory use over the lowest threshold, and as a victim would free the most.
+        hold = workloads.hold_memory(520 if self._is_filled else 100)
+        self.node.apply(workloads.pod("plain", f"{hold} & {SERVE}"))
         pods = [self.cluster.wait_running(app, 1, PATIENCE_S)[0] for app in ("service", "plain")]
         for pod in pods:
             self.wait(partial(answers, pod), "an online pod to answer")
@@ -208,7 +222,8 @@ class Scene:
         config = {
             "evictingConfig": evicting,
             "overSubscriptionConfig": {"sampleInterval": 1},
-            "cpuQosConfig": {"enable": pressed},
+            "cpuQosConfig": {"enable": self._has_priority},
+            "fillConfig": {"memoryCeilingPercent": 10 if pressed else 85},
         }
         self.cluster.configure({"globalConfig": config})
         self.node.annotate({_TYPES_ANNOTATION: "cpu" if pressed else "cpu,memory"})

@@ -9,9 +9,10 @@ from lab.faults import catalog
 from lab.faults.scene import Settings, staged
 
 
+@pytest.mark.parametrize("policy", ["extend", "fill"])
 @pytest.mark.parametrize("group", catalog.GROUPS)
-def test_faults_harm_no_one_and_leave_no_trace(agent, group):
-    with staged(agent, Settings(fault_s=2)) as scene:
+def test_faults_harm_no_one_and_leave_no_trace(agent, group, policy):
+    with staged(agent, Settings(fault_s=2, policy=policy)) as scene:
         for fault in catalog.GROUPS[group]:
             print(f"{fault.__name__}: ", end="", flush=True)
             print(f"in order after {catalog.play(scene, fault):.1f} s")
@@ -48,6 +49,7 @@ def test_the_checks_notice_harm_and_an_agent_that_does_nothing(cluster, node, ag
         agent.kill()
         scene.change()
         stale = {"its quota", "its weight", "the service's burst", "the taint", "the offer"}
+        stale.add("the pressure")
         assert set(scene.differences()) == stale
 
         cluster.patch("Node", node.name, {"spec": {"taints": []}})

@@ -2,16 +2,19 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 import yaml
 
 from lab import names, released, workloads
+from lab.agent_image import REPOSITORY
 from lab.agents import ProcessAgent
 from lab.api import ApiError
 from lab.boot.control_plane import limiting_system_priorities
-from lab.daemonset import agent_pods, base_objects, import_image
-from lab.manifests import WITHOUT_WEBHOOK, render
+from lab.daemonset import agent_pods, base_objects, import_image, tag_image
+from lab.layout import IMAGE
+from lab.manifests import CHART, WITHOUT_WEBHOOK, render
 from lab.waiting import holds_for
 from tests.lab.admission import ALLOWED, pod_verdict
 from tests.lab.steps import BURST, MIB, batch_pod, becomes, configure, is_running, traces
@@ -162,12 +165,12 @@ def test_the_chart_updates_its_configmap_until_the_user_changes_it(cluster, rele
     assert text() == mine
 
 
-def test_an_upgrade_from_the_last_release_ends_throttling_or_says_how(cluster, release, tmp_path):
+def test_an_upgrade_from_the_first_release_ends_throttling_or_says_how(cluster, release, tmp_path):
     def throttles():
         config = json.loads(configmap(cluster)["data"][names.CONFIG_KEY])["globalConfig"]
         return config.get("cpuThrottlingConfig", {}).get("enable", False)
 
-    release.upgrade(chart=released.unpack(tmp_path) / "manifests/chart")
+    release.upgrade(chart=released.unpack(released.FIRST, tmp_path) / "manifests/chart")
     assert throttles()
     assert "CPU throttling is on" in release.upgrade("--reuse-values") and throttles()
     assert "resourcequota/pumice-critical-pods" in release.objects()
@@ -180,6 +183,23 @@ def test_an_upgrade_from_the_last_release_ends_throttling_or_says_how(cluster, r
 
     cluster.configure("globalConfig:\n  cpuThrottlingConfig:\n    enable: true\n")
     assert "CPU throttling is on" in release.upgrade()
+
+
+def test_an_upgrade_by_the_changelog_replaces_the_image_that_the_node_has(
+    cluster, node, release, tmp_path
+):
+    """The tag is left to the chart. A node never pulls a tag that it has already."""
+    old_chart = released.unpack(released.LAST, tmp_path) / "manifests/chart"
+    for chart, image in ((old_chart, IMAGE), (CHART, import_image(node))):
+        tag = yaml.safe_load((chart / "Chart.yaml").read_text())["appVersion"]
+        tag_image(node, image, f"{REPOSITORY}:{tag}")
+    node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
+    flags = "--set=image.tag=", WITHOUT_WEBHOOK
+    release.upgrade(*flags, chart=old_chart)
+    (old,) = cluster.wait_until(lambda: agent_pods(node), 60, "the old release's pod")
+    release.upgrade(*flags, "--reuse-values")
+    (container,) = release.ready_pod(other_than=old)["spec"]["containers"]
+    assert container["image"] == f"{REPOSITORY}:{version('pumice')}"
 
 
 def test_every_pod_is_admitted_where_system_priorities_need_a_quota(cluster, release):

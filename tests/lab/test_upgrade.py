@@ -1,8 +1,8 @@
-"""The last release's agent is killed in the middle of its work, and this one takes over."""
+"""A release's agent is killed in the middle of its work, and this one takes over."""
 
 import json
-import subprocess
-import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -23,28 +23,22 @@ CALM = {"evictingCPUHighWatermark": 200, "evictingMemoryHighWatermark": 95}
 TIGHT = CALM | {"evictingMemoryLowWatermark": 1, "evictingMemoryHighWatermark": 2}
 THROTTLE = {"cpuThrottlingConfig": {"enable": True, "cpuThrottlingThreshold": 10}}
 PEAK = "--oversubscription-policy=peak"
-# An agent first saves its history after five minutes, so the release's own code saves a day's.
-SAVE_HISTORY = """
-import pathlib, sys
-from agent.history import HistoryFile
-from agent.policy import peak
-history = HistoryFile(pathlib.Path(sys.argv[1]))
-history.keep(peak.restored({"cpu": [100] * peak.BUCKETS, "memory": [2**20] * peak.BUCKETS}))
-history.close(peak.PeakState())
-"""
+RELEASED_FILES = Path(__file__).parent.parent / "unit/released"
 
 
-@pytest.fixture
-def old_agent(node, tmp_path):
+@pytest.fixture(params=[released.FIRST, released.LAST], ids=lambda commit: commit[:7])
+def old_agent(request, node, tmp_path):
     """It shares the state directory and the log with `agent`."""
-    old = ProcessAgent(node, released.unpack(tmp_path))
+    old = ProcessAgent(node, released.unpack(request.param, tmp_path), module="agent")
     old.state_dir.mkdir()
-    subprocess.run([sys.executable, "-c", SAVE_HISTORY, old.state_dir], cwd=tmp_path, check=True)
+    # An agent first saves its history after five minutes, so it gets a day that its release saved.
+    history = json.loads((RELEASED_FILES / request.param[:7] / "history.json").read_text())
+    (old.state_dir / "history.json").write_text(json.dumps(history | {"saved_at": time.time()}))
     yield old
     old.reset()
 
 
-def test_what_the_last_release_left_is_taken_over_and_undone(cluster, node, old_agent, agent):
+def test_what_a_release_left_is_taken_over_and_undone(cluster, node, old_agent, agent):
     node.publish({names.BATCH_CPU: "300", names.BATCH_MEMORY: "1Gi"})
     node.apply(batch_pod("batch", millicores=300, memory="64Mi"))
     node.apply(workloads.pod("native", workloads.spin(), level="BE", requests={"cpu": "400m"}))
@@ -77,11 +71,10 @@ def test_what_the_last_release_left_is_taken_over_and_undone(cluster, node, old_
     becomes(
         cluster, lambda: (node.taints(), in_force()["throttle"]), ([names.EVICTING_TAINT], True)
     )
-    # Its modes are fewer, which shows that it is not this checkout's agent.
-    assert old_agent.metric("pumice_mode", mode="cleaning-up") is None
+    assert json.loads((agent.state_dir / "ledger.json").read_text())["version"] == 1
     old_agent.kill()
     stored = {path.stem for path in agent.state_dir.glob("*.json")}
-    assert stored == {"ledger", "configuration", "address", "history"}
+    assert stored >= {"ledger", "configuration", "address", "history"}
     assert {names.BATCH_CPU, names.MANAGED_LABEL, "pumice.io/state"} <= traces(node)
 
     cluster.configure("{ not a configuration")

@@ -115,7 +115,7 @@ def test_a_pod_that_nothing_helps_does_not_hide_one_that_batch_work_hurts():
     machine.pods.append(pod("crowded"))
     machine.curves["crowded"] = [40] * 8
     assert machine.live(100).history[-1] == 3
-    assert "default/" in machine.state.back_off.reason
+    assert "default/" in str(machine.state.back_off.cause)
 
 
 @pytest.mark.parametrize("start", range(100, 105))

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
 from agent.policy.cgroup.planner import Planned
+from agent.policy.options import Options
 from cgroups.files import SETTING_FILES
 from cgroups.knobs import Knob
 from tests.unit.builders import BATCH_CPU, GIB, OPTED_IN, config, container, node, pod
@@ -53,10 +55,11 @@ def directory(uid):
 
 
 class World:
-    def __init__(self, folder, version):
+    def __init__(self, folder, version, policy):
         self.kernel, self.pods = FakeCgroups(Path(folder, "cgroup"), version), {}
         self.kernel.make("kubepods/besteffort", "kubepods/burstable")
         self.host = HostNode(self.kernel)
+        self.host.options = Options(policy=policy)
 
     def put(self, uid, level, millicores, annotations):
         self.kernel.make(f"{directory(uid)}/c{uid}")
@@ -103,8 +106,9 @@ class World:
         return {path.relative_to(self.kernel.base): path.read_text() for path in paths}
 
 
+@pytest.mark.parametrize("policy", ["extend", "fill"])
 @settings(
-    max_examples=25,
+    max_examples=20,
     derandomize=True,
     deadline=None,
     database=None,
@@ -112,10 +116,10 @@ class World:
 )
 @given(st.sampled_from([1, 2]), st.lists(steps, min_size=6, max_size=12))
 @example(1, [("configure", CONFIGS[2]), ("configure", {})])
-def test_no_history_makes_a_cache_lie(version, history):
+def test_no_history_makes_a_cache_lie(policy, version, history):
     start = [("put", "aa", "BE", 500, {}), ("put", "cc", "HLS", 0, {})]
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        cached, cold = World(one, version), World(other, version)
+        cached, cold = World(one, version, policy), World(other, version, policy)
         try:
             for step in start + history:
                 assert cached.files_after(step, is_cold=False) == cold.files_after(

@@ -115,8 +115,8 @@ def test_growth_that_no_process_shows_stops_those_that_have_run(kernel, programs
 
 def test_the_next_agent_resumes_what_a_killed_one_had_stopped(kernel, programs):
     host = stopped(kernel, programs[0])
-    content = json.loads((host.folder / "processes.json").read_text())
-    assert content["version"] == 1 and content["stopped"]["ab"][0][0] == programs[0].process.pid
+    content = json.loads((host.folder / "ledger.json").read_text())
+    assert content["version"] == 2 and content["stopped"]["ab"][0][0] == programs[0].process.pid
     host.restart()
     use(kernel, 8000, 4210)
     host.tick(2)
@@ -124,10 +124,10 @@ def test_the_next_agent_resumes_what_a_killed_one_had_stopped(kernel, programs):
 
 
 def test_a_pid_that_is_now_another_process_gets_no_signal(kernel, programs):
-    pid, boot = programs[0].process.pid, {"version": 1, "boot_id": "boot"}
+    pid, boot = programs[0].process.pid, {"version": 2, "boot_id": "boot"}
     programs[0].process.send_signal(19)
     host = HostNode(kernel, [pod("ab", "BE")])
-    (host.folder / "processes.json").write_text(json.dumps(boot | {"stopped": {"ab": [[pid, 1]]}}))
+    (host.folder / "ledger.json").write_text(json.dumps(boot | {"stopped": {"ab": [[pid, 1]]}}))
     host.restart()
     host.tick()
     assert programs[0].becomes("T") and not host.ledger.stopped()

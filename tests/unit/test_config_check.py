@@ -47,8 +47,6 @@ def cpu_high(result):
 FORMS = {
     "bare": GOOD,
     "UTF-8 with BOM": GOOD.encode("utf-8-sig"),
-    "UTF-16 LE": ("\ufeff" + manifest(GOOD)).encode("utf-16-le"),
-    "UTF-16 BE": ("\ufeff" + GOOD).encode("utf-16-be"),
     "manifest": manifest(GOOD),
     "JSON manifest": as_json(manifest(GOOD)),
     "several documents": f"kind: Namespace\n---\n{manifest(GOOD)}---\nkind: ConfigMap\n",
@@ -112,7 +110,8 @@ REFUSED = {
     "line 7: data.colocation-config: expected text": manifest(GOOD).replace(" |", ""),
     "line 15: a second agent ConfigMap": f"{manifest(GOOD)}---\n{manifest(GOOD)}",
     "line 2: not valid UTF-8": b"{\n\xff}",
-    "line 1: found a NUL character": GOOD.encode("utf-16-le"),
+    "line 1: control characters": GOOD.encode("utf-16-le"),
+    "line 1: not valid UTF-8; save the file as UTF-8": GOOD.encode("utf-16"),
     "line 1: larger than the limit of 4 MiB": " " * (4 * 2**20 + 1),
 }
 

@@ -1,7 +1,9 @@
 """`pumice convert`."""
 
+import itertools
 import json
 import re
+import sys
 
 import pytest
 import yaml
@@ -28,6 +30,9 @@ spec:
             requests: {cpu: 0.5, memory: 1Gi}
             limits:
 """
+
+
+NESTED_ALIASES = "".join(f"a{n + 1}: &a{n + 1} {'[' * 60}*a{n}{']' * 60}\n" for n in range(38))
 
 
 def run(content, *flags):
@@ -57,11 +62,10 @@ def test_a_job_comes_out_converted_and_otherwise_as_it_was():
     "content",
     [
         JOB.replace("\n", "\r\n").encode("utf-8-sig"),
-        JOB.encode("utf-16"),
         f"# A comment\n---\n{JOB}---\n",
         json.dumps({"kind": "List", "items": [yaml.safe_load(JOB.replace("1.10", '"1.10"'))]}),
     ],
-    ids=["Windows", "PowerShell", "separators", "a List"],
+    ids=["Windows", "separators", "a List"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(content):
     assert yaml.safe_load(run(content).stdout) == yaml.safe_load(run(JOB).stdout)
@@ -70,6 +74,48 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
 def test_other_manifests_keep_their_types():
     other = {"kind": "HelmRelease", "spec": {"values": {"enabled": False, "limits": {"most": 2}}}}
     assert next(yaml.safe_load_all(run(f"{yaml.safe_dump(other)}---\n{JOB}").stdout)) == other
+
+
+@pytest.mark.parametrize(
+    "text", ["1e-4", "y", "N", "08", "0o17", "1_000", "0x1F", ".5", "1:30", "😀"]
+)
+def test_text_stays_text(text):
+    pod = {"kind": "Pod", "spec": {"containers": [{"name": "main", "args": [text]}]}}
+    (line,) = (each for each in run(json.dumps(pod)).stdout.splitlines()[1:] if "    - " in each)
+    assert line.removeprefix("    - ") in (f"'{text}'", '"\\U0001F600"')
+
+
+def test_spark_keeps_its_driver_and_argo_is_told_why_it_has_no_preview():
+    roles = {role: {"template": template()} for role in ("driver", "executor")}
+    spark = run(json.dumps({"kind": "SparkApplication", "metadata": {"name": "s"}, "spec": roles}))
+    driver, executor = spark.stderr.splitlines()
+    assert driver.endswith("left alone, because it is a Spark driver") and "converted" in executor
+    assert yaml.safe_load(spark.stdout)["spec"]["driver"] == {
+        "template": yaml.safe_load(yaml.safe_dump(template()).replace("cpu: 1", "cpu: '1'"))
+    }
+    steps = {"templates": [{"name": "a", "container": {"image": "x"}}]}
+    argo = run(json.dumps({"kind": "Workflow", "spec": steps}))
+    assert argo.exit_code == 0 and "no preview, because Argo builds its pods" in argo.stderr
+
+
+def test_the_work_for_each_pod_does_not_grow_with_their_number():
+    def steps(count):
+        pods = json.dumps({"kind": "List", "items": [{"kind": "Pod", **template()}] * count})
+        lines = itertools.count()
+
+        def trace(frame, *_):
+            next(lines)
+            return trace if frame.f_code.co_filename.endswith("ctl/convert.py") else None
+
+        sys.settrace(trace)
+        try:
+            run(pods)
+        finally:
+            sys.settrace(None)
+        return next(lines)
+
+    steps(1)  # The first run imports.
+    assert steps(200) < 2.05 * steps(100)
 
 
 def template(**labels):
@@ -124,14 +170,15 @@ def test_rules_select_in_place_of_the_label(tmp_path):
         ("", "found no pod or pod template"),
         ("kind: Service", "found no pod or pod template"),
         ("- 1", "not a Kubernetes manifest"),
-        ("kind: Pod\n\tspec: {}", "line 2: invalid YAML"),
+        ("kind: Pod\n\tspec: {}", "line 2: invalid JSON or YAML"),
         (JOB.replace("1Gi", "1GB"), "line 1: Job report: .*resources.requests"),
         (JOB.replace("- name: main", "- image: x"), "missing required field `name`"),
         ("[" * 100_000, "nested deeper"),
         (b"kind: \xff\xfe\xfa", "not valid UTF-8"),
+        (f"a0: &a0 {'[' * 60}{']' * 60}\n{NESTED_ALIASES}", "line 2: nested deeper"),
         ("#" * 5 * 2**20, "limit of 4 MiB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_input_names_its_cause(content, cause):
     done = run(content)

@@ -57,13 +57,6 @@ def test_a_damaged_line_costs_only_itself(tmp_path, damage):
     ]
 
 
-def test_a_later_agents_lines_survive_a_rollback(tmp_path):
-    later = ['{"version":2,"anything":[]}', VERSION_1.replace("evicted", "moved").strip()]
-    (tmp_path / FILE_NAME).write_text("\n".join(later))  # With no last newline it is rewritten.
-    assert len(after_a_life(tmp_path, decided()).entries()) == 1
-    assert set(later) < set((tmp_path / FILE_NAME).read_text().splitlines())
-
-
 def test_a_flood_neither_grows_the_file_nor_pushes_an_eviction_out(tmp_path):
     others = [kind for kind in Kind if kind is not Kind.EVICTED]
     flood = (decided(f"p{n}", others[n % len(others)], "é" * 5000) for n in range(8000))

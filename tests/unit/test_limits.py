@@ -36,7 +36,7 @@ def planned(workload, knob, *members, version=1, has_burst=True):
 
 def notices(workload, **snapshot_fields):
     plan = FakeClockNode(pods=[workload]).run(1, **snapshot_fields)
-    return [n.message for n in plan.statements if n.event != "NetworkQoSUnavailable"]
+    return [n.message for n in plan.statements if n.event not in (None, "NetworkQoSUnavailable")]
 
 
 @pytest.mark.parametrize(

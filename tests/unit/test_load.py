@@ -1,7 +1,6 @@
 """The agent's /load, over the real policies. The node has 8 cores and 16 GiB."""
 
 import json
-import threading
 from dataclasses import replace
 
 import pytest
@@ -11,7 +10,6 @@ from agent.model.snapshot import Snapshot, Usage
 from agent.serve.load import LoadMeter
 from agent.serve.metrics import Metrics
 from agent.serve.routes import Routes
-from agent.serve.server import Server
 from tests.unit.builders import GIB, TAINT, FakeClockNode, batch_pod, config, node
 
 HIGH_CPU, HIGH_MEMORY = 8000 * 80 // 100, 16 * GIB * 60 // 100
@@ -122,15 +120,9 @@ def test_what_is_not_measured_is_null_or_old():
 def test_the_route():
     metered = Metered()
     registry, load = Metrics("n").registry, lambda: metered.meter.answer(metered.now)
-    with Server("127.0.0.1", 0, Routes(lambda: None, registry, lambda: None, load)) as server:
-        server.timeout = 30
-        url = f"http://127.0.0.1:{server.server_address[1]}/load"
-
-        def get():
-            thread = threading.Thread(target=server.handle_request)
-            thread.start()
-            return urllib3.request("GET", url, retries=False)
-
-        assert get().status == 503
-        expected = metered.use(1)
-        assert get().json() == expected
+    thread, port = Routes(lambda: None, registry, lambda: None, load).listen("127.0.0.1", 0)
+    thread.start()
+    url = f"http://127.0.0.1:{port}/load"
+    assert urllib3.request("GET", url, retries=False).status == 503
+    expected = metered.use(1)
+    assert urllib3.request("GET", url, retries=False).json() == expected

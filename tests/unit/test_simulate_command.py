@@ -112,9 +112,9 @@ def test_a_chart_without_matplotlib_names_the_extra(tmp_path, monkeypatch):
 
 
 def test_warnings_leave_the_json_alone():
-    result = simulate("-", "--json", trace="seconds,cpu\n0,0.5\n60,0.5\n")
-    assert json.loads(result.stdout)["online_percent"] == 0.5
-    assert "--cpu-unit fraction" in result.stderr
+    result = simulate("-", "--json", trace="seconds,cpu\n0,5\n60,5\n90,NaN\n")
+    assert json.loads(result.stdout)["online_percent"] == 5
+    assert "no CPU value" in result.stderr
 
 
 @pytest.mark.parametrize(

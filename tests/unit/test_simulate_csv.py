@@ -42,16 +42,13 @@ SAME = {
     "code page": f"Heure;Utilisé\n{A};12,5\n{B};40\n".encode("cp1252"),
     "chinese code page": f"时间;CPU使用率\n{A};12,5\n{B};40\n".encode("gbk"),
     "russian code page": f"Время;Загрузка\n{A};12,5\n{B};40\n".encode("cp1251"),
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "old mac": CLEAN.replace("\n", "\r"),
     "quoted decimal comma": f'time,cpu\n{A},"12,5"\n{B},40\n',
     "aligned": f"time                 cpu\n{A}  12.5\n{B}  40\n",
     "title and units": f"Report\nExported,{C}\n\ntime,cpu\nUTC,%\n{A},12.5\n{B},40\n",
     "comments": f'# 12" rack\n# time,cpu\n{A},12.5\n# restarted\n{B},40\n',
-    "full width": CLEAN.replace("12.5", "\uff11\uff12\uff0e\uff15"),
     "data frame": f",timestamp,value\n0,{A},12.5\n1,{B},40\n",
-    "cpu first": f"cpu,load,time\n12.5,3,{A}\n40,4,{B}\n",
+    "cpu first": f"cpu,time\n12.5,{A}\n40,{B}\n",
     "date and time": "date,time,cpu\n2024-01-31,14:30,12.5\n2024-01-31,14:35,40\n",
 }
 
@@ -87,13 +84,6 @@ def test_spellings_of_a_time(written):
     assert read(f'time,cpu\n"{written}",12.5\n{B},40\n')[0].times_s == TIMES
 
 
-@pytest.mark.parametrize("name", ["Mémoire", "mém"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252"])
-def test_a_name_with_an_accent_is_recognised(encoding, name):
-    trace, _ = read(f"Heure;CPU;{name}\n{A};1;30\n{B};2;40\n".encode(encoding))
-    assert trace.memory_percent == [30, 40]
-
-
 def test_memory_is_held_over_its_blanks():
     trace, _ = read(f"Memory %,time,CPU %\n,{A},10\n30,{B},20\nNaN,{C},30\n")
     assert (trace.cpu_percent, trace.memory_percent) == ([10, 20, 30], [30, 30, 30])
@@ -105,7 +95,7 @@ def test_memory_is_held_over_its_blanks():
         (CLEAN + f"{C},NaN\n", "1 of 3 readings with no CPU value (line 4)"),
         (CLEAN + f"{A},3\n", "a higher one has the same time (line 4)"),
         (CLEAN + "Average,26.25\n", 'no time (line 4: "Average,26.25")'),
-        (f"{A},12.5,50\n{B},40,60\n", "column 2 was read as CPU and 3 as memory"),
+        (f"t,cpu,mem,load\n{A},12.5,5,1\n{B},40,6,2\n", 'column 4 "load" was not read'),
     ],
 )
 def test_what_is_left_out_or_assumed_is_said(content, warning):
@@ -114,20 +104,37 @@ def test_what_is_left_out_or_assumed_is_said(content, warning):
     assert warning in said
 
 
-def test_small_values_are_percent_with_a_warning_until_the_unit_is_given():
+@pytest.mark.parametrize(
+    ("header", "values", "option"),
+    [
+        ("cpu_cores", "6.5", "--cpu-unit"),
+        ("cpu,RAM Used", "12,6.90 GiB", "--memory-column"),
+        ("cpu,Mémoire", "12,30", "--memory-column"),
+        ("cpu,mem_ratio", "12,0.3", "--memory-unit"),
+        ("", "12,30", "--cpu-column"),
+    ],
+)
+def test_a_column_of_unclear_meaning_or_unit_is_refused_with_the_option(header, values, option):
+    with pytest.raises(TraceError, match=option):
+        read(f"{header and 'time,' + header}\n{A},{values}\n{B},{values}\n")
+
+
+def test_cores_and_the_working_set_are_read_rightly():
+    content = f"time,cpu_cores,working_set_percent\n{A},6,0.5\n{B},2,1\n"
+    assert read(content, units=Units("cores", cores=8)) == (Trace(TIMES, [75, 25], [0.5, 1]), [])
+
+
+def test_small_values_are_refused_until_their_unit_is_known():
     content = f"time,cpu\n{A},0.25\n{B},0.5\n"
-    trace, (warning,) = read(content)
-    assert trace.cpu_percent == [0.25, 0.5]
-    assert "--cpu-unit fraction" in warning
+    with pytest.raises(TraceError, match="--cpu-unit fraction"):
+        read(content)
+    assert read(content.replace("cpu", "cpu %"))[0].cpu_percent == [0.25, 0.5]
     for unit, values in (("percent", [0.25, 0.5]), ("fraction", [25, 50]), ("cores", [12.5, 25])):
         assert read(content, units=Units(unit, cores=2)) == (Trace(TIMES, values), [])
 
 
 def test_time_since_the_start():
     assert read("minutes,cpu\n0,5\n2,6\n") == (Trace([0, 120], [5, 6]), [])
-    trace, (warning,) = read("time,cpu\n0,5\n300,6\n")
-    assert trace.times_s == [0, 300]
-    assert "seconds since the start" in warning
 
 
 def test_the_hour_that_comes_twice():
@@ -201,7 +208,8 @@ REFUSED = {
     "limit of 32 MiB": b"1" * (32 * 2**20 + 1),
     "limit of 500,000 rows": b"1,1\n" * 600_000,
     "limit of 500 columns": "1," * 600,
-    "save it as CSV": b"PK\x03\x04",
+    "save it as CSV in UTF-8": CLEAN.encode("utf-16"),
+    "has no unit; name its column seconds": "time,cpu\n0,5\n300,6\n",
 }
 
 

@@ -106,11 +106,12 @@ def test_a_query_that_turns_idle_time_into_use_is_not_turned_back(name):
     assert (trace.cpu_percent, warnings) == ([12.5, 40], [])
 
 
-def test_hosts_with_names_like_those_of_readings_are_hosts_or_get_a_warning():
+def test_hosts_with_names_like_those_of_readings_are_hosts_or_are_refused():
     rows = "".join(f"{at},{host},5\n" for at in (A, B) for host in ("loadbalancer", "idle"))
     found = read_hosts(f"time,host,cpu\n{rows}".encode(), Hints(), pytest.fail)
     assert list(found) == ["loadbalancer", "idle"]
-    assert "of one node" in read(f"time,cpu-pool-1,mem-pool-1\n{A},5,6\n{B},7,8\n")[1][0]
+    with pytest.raises(ValueError, match="--cpu-column, or rename them"):
+        read(f"time,cpu-pool-1,mem-pool-1\n{A},5,6\n{B},7,8\n")
 
 
 def test_one_mode_of_cpu_time_gets_a_warning_and_modes_in_rows_are_no_hosts():

@@ -6,7 +6,6 @@ import sys
 
 import msgspec
 import pytest
-from agent.serve.server import Server
 from click.testing import CliRunner
 from rich.console import Console
 
@@ -162,9 +161,9 @@ def served(tmp_path):
     def answer():
         return answers.pop(0) if answers[1:] else answers[0]
 
-    server = Server("127.0.0.1", 0, Routes(lambda: None, Metrics("n").registry, answer))
-    server.thread.start()
-    address.leave(tmp_path, *server.server_address)
+    thread, port = Routes(lambda: None, Metrics("n").registry, answer).listen("127.0.0.1", 0)
+    thread.start()
+    address.leave(tmp_path, "127.0.0.1", port)
     return answers
 
 
@@ -182,9 +181,9 @@ def test_the_command_finds_the_agent_and_ignores_proxies_and_forced_colour(serve
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (None, "from the API server yet"),
-        (b"<html>", "cannot read the answer"),
-        (b'{"version": 2}', "it has format 2"),
+        (None, "waiting for the API server"),
+        (b"<html>", "its answer cannot be read"),
+        (b'{"version": 2}', "has format 2"),
     ],
 )
 def test_an_answer_that_is_no_report_is_an_error(served, tmp_path, answer, cause):

@@ -82,7 +82,7 @@ def test_a_write_is_one_record_with_its_subject_figures_and_reason(host, dry_run
     host.tick(3)
     (quota,) = (each for each in host.decisions if each.what.endswith("-> 700000"))
     assert (quota.target, quota.subject.path, quota.result) == ("cgroup", "default/ab", result)
-    assert (quota.figures["old"], quota.reason) == ("unlimited", "its batch limit is 7000m")
+    assert (quota.what, quota.why) == ("unlimited -> 700000", "its batch limit is 7000m")
     assert any(each.event and not each.is_rehearsed for each in host.decisions) != dry_run
 
 

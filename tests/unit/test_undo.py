@@ -110,7 +110,7 @@ def test_a_value_that_someone_else_has_since_written_is_not_undone(host):
     assert host.value(APP, Knob.WEIGHT) == 555
 
 
-@pytest.mark.parametrize("damage", [b"", b"{", b'{"version": 2, "boot_id": "boot"}'])
+@pytest.mark.parametrize("damage", [b"", b"{", b'{"version": 3, "boot_id": "boot"}'])
 def test_an_unreadable_ledger_is_set_aside_and_found_values_are_adopted(host, damage):
     host.tick()
     (host.folder / "ledger.json").write_bytes(damage)
