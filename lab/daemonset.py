@@ -62,6 +62,14 @@ def agent_pods(node: Node) -> list[Json]:
     return node.cluster.objects("Pod", names.NAMESPACE, labels=labels, fields=fields)
 
 
+def agent_pid(node: Node) -> str:
+    """Of the agent's own container, as the node's processes are numbered."""
+    (pod,) = agent_pods(node)
+    container = pod["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
+    tasks = (line.split() for line in node.machine.run(*_CTR, "tasks", "list").splitlines())
+    return next(pid for task, pid, *_ in tasks if task == container)
+
+
 class DaemonSetAgent(Agent):
     """The kustomize base, with the node's name in place of the labels that select nodes.
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lab import names, workloads
-from lab.daemonset import STATE_DIR, agent_pods, import_image
+from lab.daemonset import STATE_DIR, agent_pid, agent_pods, import_image
 from lab.release import Release
 from tests.lab.steps import becomes, messages
 
@@ -32,10 +32,10 @@ def test_it_lasts_only_while_be_threads_are_idle_and_a_refusal_is_reported(clust
     assert not is_tuned()
     node.start(workloads.pod("batch", level="BE"))
     becomes(cluster, is_tuned, True, timeout_s=300)
-    assert "NO_SIS_UTIL" in node.machine.run("cat", f"{STATE_DIR}/scheduler.json")
+    assert "NO_SIS_UTIL" in node.machine.run("cat", f"{STATE_DIR}/ledger.json")
 
     # An agent that is killed leaves it, and the next one takes it back by the ledger.
-    node.machine.run("pkill", "-KILL", "-f", "bin/pumice agent")
+    node.machine.run("sh", "-c", f"kill -KILL {agent_pid(node)}")
     cluster.configure({"globalConfig": {"cpuQosConfig": {"yieldThreads": False}}})
     assert is_tuned()
     becomes(cluster, lambda: node.machine.run("cat", FEATURES), untouched, timeout_s=300)
@@ -45,9 +45,8 @@ def test_it_lasts_only_while_be_threads_are_idle_and_a_refusal_is_reported(clust
     becomes(cluster, is_tuned, False)
 
     # Lockdown lasts until a reboot, so the agent's own view of debugfs is made read-only instead.
-    (pid,) = node.machine.run("pgrep", "-f", "bin/pumice agent").split()
     read_only = "mount --options-mode=ignore -o remount,bind,ro /host/sys/kernel/debug"
-    node.machine.run("nsenter", "--mount", f"--target={pid}", *read_only.split())
+    node.machine.run("nsenter", "--mount", f"--target={agent_pid(node)}", *read_only.split())
     becomes(cluster, lambda: bool(messages(cluster, node.get(), "HostTuningFailed")), True, 60)
     node.start(workloads.pod("batch", level="BE"))
     cluster.holds_for(lambda: not is_tuned(), 3, "the scheduler to stay as it is")
