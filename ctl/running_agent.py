@@ -1,7 +1,7 @@
 """Finds the agent that runs in this container, so that a command can start from its flags."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
@@ -15,18 +15,13 @@ class RunningAgent(NamedTuple):
 
 
 def find() -> RunningAgent | None:
-    """The agent whose flags can be trusted. None unless there is exactly one."""
-    found = list(_agents_sharing(_identity))
+    """Returns the agent of this container, or None unless there is exactly one."""
+    found = list(_agents())
     return found[0] if len(found) == 1 else None
 
 
-def under_same_mounts() -> Iterator[RunningAgent]:
-    """Whoever runs them. That is enough to learn which port to ask."""
-    return _agents_sharing(_mounts)
-
-
 def agent_arguments(command: list[str]) -> list[str] | None:
-    """What follows `pumice agent` or `python -m ctl agent`; None for any other command."""
+    """Returns what follows `pumice agent` or `python -m ctl agent`, or None for other commands."""
     if command and os.path.basename(command[0]).startswith("python"):
         command = list(dropwhile(lambda word: word.startswith("-"), command[1:]))
         if command[:2] == ["ctl", "agent"]:
@@ -35,22 +30,18 @@ def agent_arguments(command: list[str]) -> list[str] | None:
     return command[2:] if is_agent else None
 
 
-def _agents_sharing(trait: Callable[[psutil.Process], object]) -> Iterator[RunningAgent]:
-    own = trait(psutil.Process())
+def _agents() -> Iterator[RunningAgent]:
+    own = _identity(psutil.Process())
     for process in psutil.process_iter():
         try:
             arguments = agent_arguments(process.cmdline())
-            if arguments is not None and trait(process) == own:
+            if arguments is not None and _identity(process) == own:
                 yield RunningAgent(process.pid, arguments)
         except (psutil.Error, OSError):  # It has gone, or is not ours to look at.
             continue
 
 
-def _mounts(process: psutil.Process) -> str:
-    """An agent's paths mean the same files only under the same mounts."""
-    return os.readlink(f"/proc/{process.pid}/ns/mnt")
-
-
 def _identity(process: psutil.Process) -> tuple[object, ...]:
-    """With the host's PIDs every pod's processes show, and any of them can call itself pumice."""
-    return process.uids(), Path(f"/proc/{process.pid}/cgroup").read_bytes(), _mounts(process)
+    """Tells containers apart, since any pod's process can show here and call itself pumice."""
+    own = Path(f"/proc/{process.pid}")
+    return process.uids(), (own / "cgroup").read_bytes(), (own / "ns/mnt").readlink()

@@ -1,18 +1,10 @@
 """`pumice fleet`."""
 
-import contextlib
 from functools import partial
-from typing import TYPE_CHECKING
 
 import click
 
 from ctl.commands.flags import json_flag, workstation_flags
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from ctl.fleet.model import Fleet
-    from ctl.lines import Lines
 
 _LEAST_PAUSE_S = 3
 _PAUSE_FACTOR = 5  # A large fleet keeps the API server busy for at most a sixth of the time.
@@ -45,31 +37,14 @@ def fleet(
 
     It asks each agent through the API server, and changes nothing.
     """
-    from ctl import screen  # The daemon does not load rich.
     from ctl.fleet import view
     from ctl.fleet.survey import survey
     from ctl.remote.cluster import connect
+    from ctl.screen import Screen  # The daemon does not load rich.
 
     fetch = partial(survey, connect(kubeconfig, context), namespace, selector, timeout)
-
-    def render(answer: "Fleet", width: int) -> "Lines":
-        return view.render(answer, width, None if everything else view.NODES_SHOWN)
-
-    def fit(answer: "Fleet", console: "Console") -> "Lines":
-        if everything:
-            return render(answer, console.width)
-        for most in range(console.height, 0, -1):
-            if len(lines := view.render(answer, console.width, most)) < console.height:
-                break
-        return lines
-
-    def pause_s(took_s: float) -> float:
-        return max(_LEAST_PAUSE_S, _PAUSE_FACTOR * took_s)
-
+    screen = Screen(view.render, None if everything else view.NODES_SHOWN, as_json)
     if watch:
-        with contextlib.suppress(KeyboardInterrupt):
-            screen.watch(fetch, None if as_json else render, fit, pause_s)
-    elif as_json:
-        screen.show_json(fetch())
+        screen.watch(fetch, lambda took_s: max(_LEAST_PAUSE_S, _PAUSE_FACTOR * took_s))
     else:
-        screen.show(partial(render, fetch()))
+        screen.show(fetch())

@@ -1,6 +1,5 @@
 """`pumice status`."""
 
-import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,8 @@ from kube.flags import object_name
 
 if TYPE_CHECKING:
     from agent.serve.status.model import Report
+
+_PAUSE_S = 1.5
 
 
 @click.command(context_settings=AGENT_FLAG_STYLE)
@@ -45,37 +46,33 @@ def status(
 
     Give --node, or run it in the agent's pod. Exits with 1 if no agent answers.
     """
-    from ctl.status import client, output  # The daemon does not load rich.
+    from ctl.remote.cluster import connect
+    from ctl.screen import Screen  # The daemon does not load rich.
+    from ctl.status import client, output
 
     def fetch_here() -> "Report":
         # Each time, since an agent may come back on another port.
         address, port = _discover(state_dir, healthz_port)
         return client.fetch(address if healthz_address is None else healthz_address, port)
 
-    fetch = fetch_here
-    if node:
-        from ctl.remote.cluster import connect  # Slow to import, and not needed in a pod.
-        from ctl.status.from_afar import Asker
-
-        fetch = Asker(connect(kubeconfig, context), namespace, node).fetch
-    if not watch:
-        output.show(fetch(), as_json, everything)
-        return
-    with contextlib.suppress(KeyboardInterrupt):
-        output.watch(fetch, as_json, everything)
+    fetch = (
+        client.Asker(connect(kubeconfig, context), namespace, node).fetch if node else fetch_here
+    )
+    screen = Screen(output.render, None if everything else output.PODS_SHOWN, as_json)
+    if watch:
+        screen.watch(fetch, lambda _: _PAUSE_S)
+    else:
+        screen.show(fetch())
 
 
 def _discover(state_dir: Path, port: int | None) -> tuple[str, int]:
     from agent.store import address
     from ctl import running_agent
 
-    def listener(arguments: list[str]) -> tuple[str, int]:
-        flags = agent.make_context("agent", arguments, resilient_parsing=True).params
-        return flags["healthz_address"] or "", flags["healthz_port"]
-
+    if (noted := address.noted(state_dir)) and port in (None, noted[1]):
+        return noted
     # A dry run leaves no note, so its flags are all there is.
-    running = (listener(each.arguments) for each in running_agent.under_same_mounts())
-    for found in (address.noted(state_dir), *running):
-        if found and found[1] and port in (None, found[1]):
-            return found
-    return "", port or listener([])[1]
+    running = running_agent.find()
+    arguments = running.arguments if running else []
+    flags = agent.make_context("agent", arguments, resilient_parsing=True).params
+    return flags["healthz_address"] or "", port or flags["healthz_port"]

@@ -10,7 +10,7 @@ _NODE = ("node", "nodes")
 
 
 def _subject(context: click.Context, parameter: click.Parameter, text: str) -> list[str]:
-    """As [namespace, pod], or [node]. A pod in a namespace called node is pod/node/NAME."""
+    """Returns [namespace, pod] or [node]. A pod in a namespace called node is pod/node/NAME."""
     parts = text.split("/")
     is_pod = len(parts) == 3 and parts[0] in ("pod", "pods")
     if not all(parts) or len(parts) != 2 + is_pod:
@@ -39,9 +39,9 @@ def why(
 
     It also answers for a pod that has gone. Exits with 1 if nothing is known of the subject.
     """
-    from ctl import screen  # The daemon does not load rich.
     from ctl.remote.agents import Agents
     from ctl.remote.cluster import connect
+    from ctl.screen import Screen  # The daemon does not load rich.
     from ctl.why import ask, view
 
     api = connect(kubeconfig, context)
@@ -50,10 +50,6 @@ def why(
         answer = ask.about_node(api, agents, subject[0])
     else:
         answer = ask.about_pod(api, agents, subject[0], subject[1], node)
-    most = None if everything else view.DECISIONS_SHOWN
-    if as_json:
-        screen.show_json(answer)
-    else:
-        screen.show(lambda width: view.render(answer, width, most))
+    Screen(view.render, None if everything else view.DECISIONS_SHOWN, as_json).show(answer)
     if not (answer.exists or answer.decisions):
         raise SystemExit(1)

@@ -1,35 +1,26 @@
-"""Lays the fleet out for a terminal. No node's name is ever cut, since people copy them."""
+"""Lays the fleet out for a terminal."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from agent.model.summary import Requests, Share
 from ctl.fleet.concerns import mode_of
 from ctl.fleet.model import Fleet, NodeState, Sum
-from ctl.lines import Lines, count
-from kube.text import printable
+from ctl.lines import Lines, Row, count
 
 NODES_SHOWN = 20
 _NAMESPACES_SHOWN = 8
 _GIB = 2**30
-_LABEL_WIDTH = 9
 _NODE_HEADER = ("NODE", "MODE", "POLICY", "CPU", "TAKEN/OFFER", "MEM", "TAKEN/OFFER")
 _NAMESPACE_HEADER = ("NAMESPACE", "PODS", "CORES", "MEMORY", "PENDING", "CORES", "MEMORY")
 _GRAVE = ("unreachable", "stale", "config", "memory-short")
 
 
-class _Row(NamedTuple):
-    cells: Sequence[str]
-    notes: Sequence[tuple[str, str]] = ()  # Each with its style.
-
-
-def render(fleet: Fleet, width: int, most: int | None = NODES_SHOWN) -> Lines:
-    """`most` is how many nodes to list, with fewer namespaces. None lists all."""
+def render(fleet: Fleet, width: int, most: int | None) -> Lines:
+    """Lists `most` nodes, and fewer namespaces. None lists all."""
     lines = Lines(width)
     _totals(lines, fleet)
     if shown := fleet.nodes[:most]:
-        _table(lines, _NODE_HEADER, [_node_row(node) for node in shown], text_columns=3)
+        lines.add_table(_NODE_HEADER, [_node_row(node) for node in shown], "<<>>>>")
     if hidden := fleet.nodes[len(shown) :]:
         troubled = sum(bool(node.concerns) for node in hidden)
         more = f"and {count(len(hidden), 'more node')}"
@@ -56,11 +47,7 @@ def _short(value: float) -> str:
 
 
 def _totals(lines: Lines, fleet: Fleet) -> None:
-    totals = fleet.totals
-
-    def say(label: str, words: str, style: str = "") -> None:
-        lines.add(words, style, label, _LABEL_WIDTH)
-
+    totals, say = fleet.totals, lines.add_labelled
     if not totals.nodes:
         lines.add(f"No node is labelled for Pumice, of {totals.not_labelled} that were listed.")
     else:
@@ -96,15 +83,15 @@ def _use(total: Sum) -> str:
     return f"{used}% in use, {online}% by services"
 
 
-def _node_row(node: NodeState) -> _Row:
+def _node_row(node: NodeState) -> Row:
     notes = [(each.message, "red" if each.kind in _GRAVE else "yellow") for each in node.concerns]
     if (agent := node.agent) is None:
-        return _Row((node.name, mode_of(node), *"-----"), notes)
+        return Row((node.name, mode_of(node), *"-----"), notes=notes)
     cpu, memory = agent.cpu, agent.memory
     sold_cpu = f"{cores(cpu.taken)}/{cores(cpu.offered)}"
     sold_memory = f"{_short(memory.taken / _GIB)}/{gibibytes(memory.offered)}"
     figures = _percent(cpu), sold_cpu, _percent(memory), sold_memory
-    return _Row((node.name, printable(agent.mode), printable(agent.policy), *figures), notes)
+    return Row((node.name, agent.mode, agent.policy, *figures), notes=notes)
 
 
 def _percent(share: Share) -> str:
@@ -119,39 +106,14 @@ def _namespaces(lines: Lines, fleet: Fleet, most: int | None) -> None:
     pairs = {name: (running.get(name, Requests()), pending[name]) for name in {*running, *pending}}
     ranked = sorted(pairs, key=lambda name: (-sum(each.cpu for each in pairs[name]), name))
     rows = [
-        _Row([name, *(cell for each in pairs[name] for cell in _requests(each))])
+        Row([name, *(cell for each in pairs[name] for cell in _requests(each))])
         for name in ranked[:most]
     ]
     if rows:
-        _table(lines, _NAMESPACE_HEADER, rows, text_columns=1)
+        lines.add_table(_NAMESPACE_HEADER, rows, ">>>>>>")
     if hidden := len(ranked) - len(rows):
         lines.add(f"and {count(hidden, 'more namespace')} (--all)", "dim")
 
 
 def _requests(requests: Requests) -> tuple[str, str, str]:
     return str(requests.pods), cores(requests.cpu), gibibytes(requests.memory)
-
-
-def _table(lines: Lines, header: Sequence[str], rows: Sequence[_Row], text_columns: int) -> None:
-    """A name that is too long for the first column gets a line of its own."""
-    columns = zip(header, *(row.cells for row in rows), strict=True)
-    longest, *widths = (max(map(len, column)) for column in columns)
-    name_width = max(len(header[0]), min(longest, lines.width - sum(w + 2 for w in widths)))
-
-    def add(cells: Sequence[str], style: str = "") -> None:
-        name, *rest = cells
-        if len(name) > name_width:
-            lines.add_row(name, style)
-            name = ""
-        padded = (
-            cell.ljust(width) if place < text_columns else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(rest, widths, strict=True), 1)
-        )
-        lines.add_row("  ".join((name.ljust(name_width), *padded)), style)
-
-    lines.add()
-    add(header, "bold")
-    for row in rows:
-        add(row.cells)
-        for note, style in row.notes:
-            lines.add(note, style, indent=2)

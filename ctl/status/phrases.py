@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from agent.model.explanation import TaintExplained
 from agent.model.names import CPU, MEMORY
-from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Victim, Waits
+from agent.serve.status.model import Network, Offer, Pod, Report, Reserve, Use, Victim, Waits
+from ctl.lines import count
 
 _MIB, _GIB = 2**20, 2**30
 WAIT_CAUSES = {
@@ -30,6 +31,18 @@ def mode(report: Report) -> str:
     if report.mode == "paused":
         return "paused: no new offers, evictions or throttling"
     return report.mode if report.configured else "only observing"
+
+
+def use(resource: str, used: Use) -> Iterator[str]:
+    if used.total is None or used.online is None or not used.allocatable:
+        yield "not measured"
+        return
+    total, online = (each * 100 // used.allocatable for each in (used.total, used.online))
+    bounds = used.rule + " (online)" * (used.judges_online_only and used.high_percent is not None)
+    yield f"{total}% of {amount(resource, used.allocatable)} in use, online {online}%; {bounds}"
+    if used.high_checks:
+        checks = count(used.high_checks, "check")
+        yield f"high in {checks} in a row; eviction starts at {used.high_checks_to_evict}"
 
 
 def offer(resource: str, offered: Offer) -> Iterator[str]:

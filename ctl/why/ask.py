@@ -1,18 +1,20 @@
 """Puts the answer together, from the API server and the agents."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from agent.model.names import LEVEL_ANNOTATION
+from agent.model.story import Excerpt
 from agent.serve.status.model import Report
 from ctl.fleet import survey
 from ctl.remote.agents import DEADLINE_S, Agents
 from ctl.remote.cluster import RemoteError, found, listed
-from ctl.why import conversion, history, pending, present
-from ctl.why.model import VERSION, Answer, Fact
+from ctl.why import conversion, pending, present
+from ctl.why.model import VERSION, Answer, Fact, Past
+from kube import logs
 from kube.client import Api
 from kube.conversion.model import Json
 from kube.objects import Node, Pod
@@ -21,14 +23,14 @@ from kube.text import excerpt
 
 
 def about_pod(api: Api, agents: Agents, namespace: str, name: str, only: str | None) -> Answer:
-    """Every agent is asked, since a pod of this name may have run anywhere."""
+    """Asks every agent about a pod, since one of this name may have run anywhere."""
     path = f"{namespace}/{name}"
     given = found(api, f"/api/v1/namespaces/{namespace}/pods/{name}", dict[str, Any])
     nodes = listed(api, "/api/v1/nodes", Node, {})
     if only and only not in (node.metadata.name for node in nodes):
         raise RemoteError(f"there is no node {only}")
     asked = [only] if only else [n.metadata.name for n in nodes if agents.belongs_on(n)]
-    decisions, unreachable = history.collect(agents, asked, path)
+    decisions, unreachable = _decisions(agents, asked, path)
     now = tuple(_pod_now(api, agents, given, nodes)) if given else ()
     return Answer(VERSION, f"pod {path}", given is not None, now, decisions, unreachable)
 
@@ -36,7 +38,7 @@ def about_pod(api: Api, agents: Agents, namespace: str, name: str, only: str | N
 def about_node(api: Api, agents: Agents, name: str) -> Answer:
     if (node := found(api, f"/api/v1/nodes/{name}", Node)) is None:
         raise RemoteError(f"there is no node {name}")
-    decisions, unreachable = history.collect(agents, [name], None)
+    decisions, unreachable = _decisions(agents, [name], None)
     report = unreachable.get(name) or agents.ask(name, "/status", Report, {}, agents.credentials)
     if isinstance(report, Report):
         now = tuple(present.of_node(report))
@@ -47,6 +49,22 @@ def about_node(api: Api, agents: Agents, name: str) -> Answer:
     else:
         now, unreachable = (Fact("mode", "It is not labelled for Pumice, and has no agent."),), {}
     return Answer(VERSION, f"node {name}", True, now, decisions, unreachable)
+
+
+def _decisions(
+    agents: Agents, nodes: Iterable[str], pod: str | None
+) -> tuple[tuple[Past, ...], dict[str, str]]:
+    """Returns the kept decisions about a pod or about everything, and why some nodes gave none."""
+    query, until = {"pod": pod} if pod else {}, time.monotonic() + 2 * DEADLINE_S
+    answers = agents.ask_each(nodes, "/decisions", Excerpt, until, query, agents.credentials)
+    kept = (
+        Past(logs.timestamp(e.time), node, e.kind, e.pod, e.uid, e.what, e.why, e.figures, e.cause)
+        for node, answer in answers.items()
+        if isinstance(answer, Excerpt)
+        for e in answer.entries
+    )
+    failures = {node: answer for node, answer in answers.items() if isinstance(answer, str)}
+    return tuple(sorted(kept, key=lambda each: each.time)), dict(sorted(failures.items()))
 
 
 def _pod_now(api: Api, agents: Agents, given: Json, nodes: Sequence[Node]) -> Iterator[Fact]:

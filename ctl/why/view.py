@@ -1,17 +1,15 @@
 """Lays an answer out for a terminal."""
 
-from collections.abc import Sequence
-
 from agent.model.story import Kind
-from ctl.lines import Lines, count
-from ctl.why.model import Answer, Past
+from ctl.lines import Lines, count, latest
+from ctl.why.model import Answer
 
 DECISIONS_SHOWN = 12
 _UNREACHABLE_SHOWN = 3
 _GRAVE = (Kind.EVICTED, Kind.EVICTION_REFUSED, Kind.TAINTED, Kind.UNTAINTED)
 
 
-def render(answer: Answer, width: int, most: int | None = DECISIONS_SHOWN) -> Lines:
+def render(answer: Answer, width: int, most: int | None) -> Lines:
     lines, is_node = Lines(width), answer.subject.startswith("node ")
     title = answer.subject[0].upper() + answer.subject[1:]
     lines.add(title if answer.exists else f"{title} does not exist now.", "bold")
@@ -20,7 +18,7 @@ def render(answer: Answer, width: int, most: int | None = DECISIONS_SHOWN) -> Li
     decisions = answer.decisions
     if is_node and most:
         decisions = tuple(each for each in decisions if each.kind != Kind.LIMITED)
-    shown = _latest(decisions, most) if most else decisions
+    shown = latest(decisions, most, lambda each: each.kind in _GRAVE) if most else decisions
     if shown or not (is_node and answer.unreachable):
         lines.add()
         lines.add("Decisions, the newest first" if shown else "No decision was found.", "bold")
@@ -40,11 +38,3 @@ def render(answer: Answer, width: int, most: int | None = DECISIONS_SHOWN) -> Li
         for node, cause in list(answer.unreachable.items())[: most and _UNREACHABLE_SHOWN]:
             lines.add(f"{node}: {cause}", "yellow", indent=2)
     return lines
-
-
-def _latest(decisions: Sequence[Past], most: int) -> list[Past]:
-    """Evictions and taints keep half of the rows, however many others have come since."""
-    newest_first = range(len(decisions) - 1, -1, -1)
-    grave = [i for i in newest_first if decisions[i].kind in _GRAVE][: most // 2]
-    others = [i for i in newest_first if i not in grave][: most - len(grave)]
-    return [decisions[i] for i in sorted(grave + others)]

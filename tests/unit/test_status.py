@@ -19,7 +19,8 @@ from agent.serve.status.decisions import Decisions
 from agent.serve.status.readings import Reading
 from agent.store import address
 from ctl.cli import main
-from ctl.status import view
+from ctl.screen import Screen
+from ctl.status import output
 from kube.objects import Reference
 from netqos.model import Status
 from tests.unit.builders import GIB, FakeClockNode, batch_pod, config, node, pod
@@ -33,9 +34,9 @@ def report_of(fake, cpu=0, readings=None, notices=(), network=None):
     return msgspec.structs.replace(made, age_seconds=0.0)
 
 
-def screen(made, most=view.PODS_SHOWN):
+def screen(made, most=output.PODS_SHOWN):
     console = Console(file=io.StringIO(), width=80, force_terminal=False)
-    console.print(view.render(made, 80, most))
+    console.print(output.render(made, 80, most), crop=False)
     return console.file.getvalue()
 
 
@@ -59,7 +60,7 @@ def test_extend_shows_its_samples_and_the_floor():
 
 def test_peak_shows_its_forecast():
     fake = calm(options=Options(policy="peak"))
-    expected = "(6320m ceiling - 2000m peak) x 25% = 1080m"
+    expected = "(6320m ceiling - 2000m peak) x 25% for 0 min of history = 1080m"
     assert expected in words(report_of(fake))
     assert fake.offer == 1080
 
@@ -118,9 +119,16 @@ def test_a_full_node_fits_a_screen_with_the_notable_pods_on_it():
     made = report_of(fake, readings={"web-42": Reading(700, GIB, throttled=True)})
     text = screen(made)
     assert len(text.splitlines()) < 45
-    assert "job-0 " in text and "default/web-42" in text
+    assert "long-job-0\n" in text and "default/web-42" in text
     assert "and 98 more pods, 42 of them BE (--all)" in text
     assert screen(made, None).count("default/web-") == 60
+
+
+@pytest.mark.parametrize(("height", "last"), [(40, "more pods"), (5, "More than fits")])
+def test_a_watched_screen_fits_its_window(height, last):
+    made = report_of(calm(pods=[pod(f"web-{n}") for n in range(60)]))
+    lines = Screen(output.render, 12, False)._fit(made, Console(width=80, height=height))
+    assert len(lines.rows) == height and last in lines.rows[-1][0]
 
 
 def test_names_and_messages_stay_text():
@@ -200,7 +208,7 @@ def test_without_an_agent_the_error_says_where_it_looked(tmp_path):
         port = unused.getsockname()[1]
         result = status(tmp_path, f"--healthz-port={port}")
     assert result.exit_code == 1
-    assert f"no agent answers at 127.0.0.1:{port} (Connection refused)" in result.stderr
+    assert f"127.0.0.1:{port}: no answer: Connection refused" in result.stderr
 
 
 def test_watch_prints_a_line_for_each_report_and_outlasts_a_restart(served, tmp_path, monkeypatch):
