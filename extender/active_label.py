@@ -8,7 +8,9 @@ import msgspec
 from extender.leadership import Leadership
 from kube.backoff import Backoff
 from kube.client import Api, ApiError
-from kube.objects import Pod
+from kube.listing import read_list
+from kube.logs import FailureLog
+from kube.objects import Object
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +19,7 @@ _RECHECK_S = 10
 
 
 class ActiveLabel:
-    """Start `thread` at once: after a restart, the pod may still have the label."""
+    """Keeps the label in order. Start `thread` at once, since a restarted pod may have it."""
 
     def __init__(self, api: Api, namespace: str, pod_name: str, leadership: Leadership) -> None:
         self.thread = threading.Thread(target=self._run, name="active-label", daemon=True)
@@ -31,9 +33,10 @@ class ActiveLabel:
         self._poked.set()
 
     def step(self) -> None:
-        """Raises ApiError."""
-        _, pods = self._api.list(self._pods, Pod, {"labelSelector": f"{ACTIVE_LABEL}=true"})
-        labelled = {pod.metadata.name for pod in pods}
+        """Puts the label right on this pod and, if it leads, on the others. Raises ApiError."""
+        query = {"labelSelector": f"{ACTIVE_LABEL}=true"}
+        pods = read_list(self._api, self._pods, Object, query, lambda pod: pod.metadata.name)
+        labelled = set(pods.items)
         leads = self._leadership.is_leader
         if leads != (self._pod_name in labelled):
             self._label(self._pod_name, "true" if leads else None)
@@ -43,18 +46,18 @@ class ActiveLabel:
                 self._label(other, None)
 
     def _run(self) -> None:
-        backoff, problem = Backoff(), ""
+        backoff, failures = Backoff(), FailureLog(log)
         while True:
             self._poked.clear()
             try:
                 self.step()
             except (ApiError, msgspec.DecodeError) as error:
-                if str(error) != problem:
-                    log.warning("Cannot keep the label %s in order: %s", ACTIVE_LABEL, error)
-                problem, delay_s = str(error), backoff.next_delay_s()
+                failures.warn(f"Cannot keep the label {ACTIVE_LABEL} in order: {error}")
+                delay_s = backoff.next_delay_s()
             else:
                 backoff.reset()
-                problem, delay_s = "", _RECHECK_S
+                failures.clear()
+                delay_s = _RECHECK_S
             self._poked.wait(delay_s)
 
     def _label(self, pod: str, value: str | None) -> None:

@@ -2,8 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from http import HTTPStatus
 
 from aiohttp import web
@@ -39,22 +38,13 @@ class Share:
         self._bytes += size
         Share._all_bytes += size
 
-    def release(self) -> None:
+    def close(self) -> None:
         Share._all_bytes -= self._bytes
         self._bytes = 0
 
 
-@contextmanager
-def share_of_budget() -> Iterator[Share]:
-    share = Share()
-    try:
-        yield share
-    finally:
-        share.release()
-
-
 async def receive(request: web.Request, share: Share) -> bytes:
-    """Only bytes that have arrived count, so a caller that stalls keeps nobody out."""
+    """Reads the body. Only bytes that have arrived count, so a stalled caller blocks nobody."""
     part = "its body; set nodeCacheCapable: true"
     check_size(request.content_length or 0, limits.MAX_REQUEST_BYTES, part)
     with io.BytesIO() as body:
@@ -68,12 +58,12 @@ async def receive(request: web.Request, share: Share) -> bytes:
 
 @web.middleware
 async def send_in_pieces(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Else a long answer would stay in memory, uncounted, for as long as nobody reads it."""
+    """Sends a long answer within the budget and the time limit, so that none stays in memory."""
     whole = await handler(request)
     body = whole.body if isinstance(whole, web.Response) else None
     if not isinstance(body, bytes) or len(body) <= PIECE_BYTES or request.method == "HEAD":
         return whole
-    with share_of_budget() as share:
+    with closing(Share()) as share:
         try:
             share.grow(len(body))
         except BusyError as error:

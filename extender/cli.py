@@ -16,7 +16,6 @@ from extender.load.demand import BATCH_NAMES
 from extender.settings import Election, Listening, Settings
 from extender.sources.choice import build_source
 from extender.sources.flags import FILE_PATH, source_flags
-from extender.sources.relayed import RelayLimitingApi
 from extender.telemetry.choice import build_metric_source
 from extender.telemetry.flags import telemetry_flags
 from extender.telemetry.service import TelemetryService
@@ -107,9 +106,7 @@ def main(**flags: Any) -> None:
     settings = _settings(flags)
     try:
         config = plugin_config.load(flags["config"], flags["strategy"])
-        api: Api = RelayLimitingApi.connect(
-            flags["kubeconfig"], f"pumice-extender/{version('pumice')}"
-        )
+        api = Api.connect(flags["kubeconfig"], f"pumice-extender/{version('pumice')}")
     except (plugin_config.PluginConfigError, CredentialsError) as error:
         raise click.ClickException(str(error)) from error
     for warning in config.warnings:

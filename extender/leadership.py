@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from kube.client import Api, ApiError
+from kube.client import Api, ApiError, read_object
+from kube.logs import FailureLog
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ RENEW_DEADLINE_S = 10
 _RENEW_INTERVAL_S = 2
 _STANDBY_INTERVAL_S = 1
 _RESIGN_WAIT_S = 2
+_LOST_A_RACE = (409, 422)
 
 
 class _Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -35,7 +37,7 @@ class _Lease(msgspec.Struct, frozen=True):
 
 
 class Leadership:
-    """Start `thread` to stand for election. `on_change` must not block."""
+    """A candidate, which stands for election once `thread` starts. `on_change` must not block."""
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class Leadership:
         self._seen = _Record()
         self._seen_at = 0.0
         self._announced = (False, 0)
-        self._problem = ""
+        self._failures = FailureLog(log)
 
     @property
     def is_leader(self) -> bool:
@@ -86,18 +88,16 @@ class Leadership:
             self._asking.release()
 
     def step(self) -> None:
-        """One try to take or renew the Lease."""
+        """Tries once to take or renew the Lease."""
         with self._asking:
             if self._resigned.is_set():
                 return
             try:
                 self._take_or_renew()
-                self._problem = ""
+                self._failures.clear()
             except (ApiError, msgspec.DecodeError) as error:
-                lost_a_race = isinstance(error, ApiError) and error.status in (409, 422)
-                if not lost_a_race and str(error) != self._problem:
-                    log.warning("Cannot take or renew the Lease %s: %s", self._lease_name, error)
-                self._problem = str(error)
+                if not (isinstance(error, ApiError) and error.status in _LOST_A_RACE):
+                    self._failures.warn(f"Cannot hold the Lease {self._lease_name}: {error}")
             self._announce()
 
     def _run(self) -> None:
@@ -135,12 +135,7 @@ class Leadership:
                 self._leads_until = asked_at + RENEW_DEADLINE_S
 
     def _read(self) -> _Lease | None:
-        try:
-            return msgspec.json.decode(self._api.get(self._path), type=_Lease)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return read_object(self._api, self._path, _Lease)
 
     def _write(self, lease: _Lease | None, record: _Record) -> None:
         # PUT also creates a Lease, and unlike POST, RBAC can hold it to one name.

@@ -1,11 +1,10 @@
-"""HTTP: the verbs with their limits and errors, and the routes for probes and Prometheus."""
+"""Serves the verbs over HTTP, with their limits and errors."""
 
 import asyncio
-import contextlib
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import closing, nullcontext
 from http import HTTPStatus
 
 from aiohttp import web
@@ -14,6 +13,7 @@ from extender import buffers, limits
 from extender.decoding import BadRequestError, TooLargeError
 from extender.metrics import Metrics
 from extender.protocol import error_reply
+from kube.logs import FailureLog
 from kube.serving.probes import Check
 from kube.serving.server import Server
 
@@ -21,13 +21,11 @@ log = logging.getLogger(__name__)
 
 Verb = Callable[[bytes], Awaitable[bytes]]
 
-_WARN_EVERY_S = 10
-
 
 class VerbRoutes:
     def __init__(self, metrics: Metrics, why_not_serving: Check) -> None:
         self._metrics, self._why_not_serving = metrics, why_not_serving
-        self._warned_at = -math.inf
+        self._refusals = FailureLog(log, every_s=10)
         self._turns = asyncio.Semaphore(limits.MAX_DECODED_REQUESTS)
 
     def route(
@@ -37,7 +35,7 @@ class VerbRoutes:
         seconds = self._metrics.seconds.labels(extender, name)
         answered = self._metrics.requests.labels(extender, name, "200")
         # A bind is small, and waits for the API server beside many others.
-        turn = contextlib.nullcontext() if name == "bind" else self._turns
+        turn = nullcontext() if name == "bind" else self._turns
 
         async def in_turn(body: bytes) -> bytes:
             async with turn:
@@ -64,7 +62,7 @@ class VerbRoutes:
         if problem := self._why_not_serving() or why_not_ready():
             return HTTPStatus.SERVICE_UNAVAILABLE, error_reply(problem)
         try:
-            with buffers.share_of_budget() as share:
+            with closing(buffers.Share()) as share:
                 return HTTPStatus.OK, await verb(await buffers.receive(request, share))
         except TooLargeError as error:
             return self._refuse(request, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error))
@@ -82,9 +80,7 @@ class VerbRoutes:
         self, request: web.Request, status: HTTPStatus, problem: str
     ) -> tuple[HTTPStatus, bytes]:
         # The scheduler discards the body of an error, so the log is where an operator sees it.
-        if (now := time.monotonic()) - self._warned_at >= _WARN_EVERY_S:
-            self._warned_at = now
-            log.warning("refused %s from %s: %s", request.path, request.remote, problem)
+        self._refusals.warn(f"refused {request.path} from {request.remote}: {problem}")
         return status, error_reply(problem)
 
 

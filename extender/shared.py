@@ -25,7 +25,7 @@ class Shared:
         self.api = api
         self.loop = asyncio.get_running_loop()
         self.metrics = Metrics()
-        self.nodes = Feed(api, "/api/v1/nodes", "", Node, self.loop)
+        self.nodes = Feed(api, "/api/v1/nodes", "", Node, self.loop, key="name")
         self.pods = Feed(api, "/api/v1/pods", _UNFINISHED, Pod, self.loop)
         self.verbs = VerbRoutes(self.metrics, self._why_not_serving)
         self.threads: list[threading.Thread] = []  # Those that were started, and must not end.

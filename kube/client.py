@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -14,13 +13,10 @@ import urllib3
 from kubernetes import config
 from kubernetes.client import Configuration
 
-from kube.decoding import Unreadable, decode
+from kube.decoding import Decoded, decode
 from kube.objects import Object
-from kube.paging import bounded_pages
 from kube.proxy import proxy_for
 from kube.transport import open_pool
-
-log = logging.getLogger(__name__)
 
 Kind = TypeVar("Kind", bound=Object)
 
@@ -28,7 +24,10 @@ _CONNECTIONS = 8
 _CONNECT_TIMEOUT_S = 5
 _REQUEST_TIMEOUT_S = 10
 _MAX_RETRY_AFTER_S = 300
-_MAX_ERROR_BYTES = 64 * 1024
+_MAX_ERROR_BYTES = _PIECE_BYTES = 64 * 1024
+# An ordinary node's pods fit in one page, so its agent needs one request.
+_PAGE_OBJECTS, _PAGE_BYTES = 500, 8 * 2**20
+_SHRINK_FACTOR = 8
 
 
 class CredentialsError(Exception):
@@ -52,7 +51,7 @@ class ApiError(Exception):
 
     @property
     def may_pass(self) -> bool:
-        """Whether the same request could work later."""
+        """Tells whether the same request could work later."""
         return self.status is None or self.status == 429 or self.status >= 500
 
     @classmethod
@@ -81,8 +80,18 @@ class _Status(msgspec.Struct):
     details: _Details = _Details()
 
 
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
 class Api:
-    """Safe to share between threads. It never retries: callers know what is still worth doing."""
+    """A client that threads can share. It never retries: callers know what is worth doing."""
 
     def __init__(
         self,
@@ -117,43 +126,38 @@ class Api:
         return self._request("GET", path, query).data
 
     def get_compressed(self, path: str, query: Mapping[str, str]) -> bytes:
-        """For a long answer over a slow link."""
+        """Asks for gzip, which helps with a long answer over a slow link."""
         return self._request("GET", path, query, more_headers={"Accept-Encoding": "gzip"}).data
 
     def delete(self, path: str) -> None:
         self._request("DELETE", path)
 
     def list(self, path: str, kind: type[Kind], query: Mapping[str, str]) -> tuple[str, list[Kind]]:
-        """The resource version of a short list, and its objects. See also `read_list`."""
-        pages = [*self.pages(path, kind, query)]
-        return pages[-1][0], [each for _, objects in pages for each in objects]
-
-    def pages(
-        self,
-        path: str,
-        kind: type[Kind],
-        query: Mapping[str, str],
-        on_unreadable: Callable[[Unreadable], None] | None = None,
-    ) -> Iterator[tuple[str, Sequence[Kind]]]:
-        """Like `list`, a page at a time. An object that cannot be decoded is left out."""
-        for version, bodies in self.undecoded_pages(path, query):
-            objects = []
-            for body in bodies:
-                try:
-                    objects.append(decode(body, kind))
-                except (msgspec.DecodeError, ValueError) as error:
-                    unreadable = Unreadable.of(body, error)
-                    log.warning("%s: %s", path, unreadable)
-                    if on_unreadable:
-                        on_unreadable(unreadable)
-            yield version, objects
+        """Returns the resource version and the objects. Unlike `read_list`, an odd one fails it."""
+        pages = [*self.undecoded_pages(path, query)]
+        return pages[-1][0], [decode(body, kind) for _, bodies in pages for body in bodies]
 
     def undecoded_pages(
         self, path: str, query: Mapping[str, str]
     ) -> Iterator[tuple[str, Sequence[msgspec.Raw]]]:
-        return bounded_pages(
-            lambda paging, max_bytes: self.get_at_most(path, {**query, **paging}, max_bytes)
-        )
+        """Yields each page's resource version and objects.
+
+        The server only counts objects, so a page of too many bytes is asked for again with fewer.
+        """
+        length = _PAGE_OBJECTS
+        while True:
+            max_bytes = _PAGE_BYTES if length > 1 else None  # The server bounds a single object.
+            body = self.get_at_most(path, {**query, "limit": str(length)}, max_bytes)
+            if body is None:
+                length = max(1, length // _SHRINK_FACTOR)
+                continue
+            page = decode(body, _Page)
+            yield page.metadata.resource_version, page.items or ()
+            if not page.metadata.next_page:
+                return
+            query = {**query, "continue": page.metadata.next_page}
+            if len(body) < _PAGE_BYTES // 4:
+                length = min(2 * length, _PAGE_OBJECTS)
 
     def create(self, path: str, body: Mapping[str, Any]) -> bytes:
         return self._request("POST", path, body=body).data
@@ -178,22 +182,33 @@ class Api:
         headers: Mapping[str, str] | None = None,
         timeout_s: float = _REQUEST_TIMEOUT_S,
     ) -> bytes | None:
-        """None if the answer is longer. The rest of it is never read."""
+        """Returns the answer, or None if it is longer. The rest of it is then never read."""
         body = io.BytesIO()  # Unlike a bytearray, it gives up its bytes without a copy.
+        for piece in self.get_in_pieces(path, query, headers, timeout_s):
+            body.write(piece)
+            if max_bytes is not None and body.tell() > max_bytes:
+                return None
+        return body.getvalue()
+
+    def get_in_pieces(
+        self,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout_s: float = _REQUEST_TIMEOUT_S,
+    ) -> Iterator[bytes]:
+        """Yields the answer as it arrives. A caller that stops early ends the connection."""
         response = self._request(
             "GET", path, query, read_timeout_s=timeout_s, preload=False, more_headers=headers
         )
         try:
-            for chunk in response.stream():
-                body.write(chunk)
-                if max_bytes is not None and body.tell() > max_bytes:
-                    response.close()
-                    return None
+            while piece := response.read1(_PIECE_BYTES):
+                yield piece
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise ApiError(f"the connection broke: {error}") from error
         finally:
+            response.close()
             response.release_conn()
-        return body.getvalue()
 
     def _request(
         self,
@@ -239,6 +254,16 @@ class Api:
         except (urllib3.exceptions.HTTPError, OSError, config.ConfigException) as error:
             raise ApiError(f"no answer from the API server: {error}") from error
         return response
+
+
+def read_object(api: Api, path: str, kind: type[Decoded]) -> Decoded | None:
+    """Returns the object at this path, or None if there is none."""
+    try:
+        return decode(api.get(path), kind)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
 
 
 def _load_configuration(kubeconfig: str | None, context: str | None) -> Configuration:

@@ -12,7 +12,7 @@ import msgspec
 
 from kube.backoff import Backoff
 from kube.client import Api, ApiError
-from kube.decoding import Unreadable, decode, identify
+from kube.decoding import Identity, Unreadable, decode, identify
 from kube.objects import Object
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Follower(ABC, Generic[Raw]):
     def _store(self, raw: Raw) -> None: ...
 
     @abstractmethod
-    def _remove(self, uid: str) -> None: ...
+    def _remove(self, identity: Identity) -> None: ...
 
     def _run(self) -> None:
         while True:
@@ -101,13 +101,13 @@ class Follower(ABC, Generic[Raw]):
                 if event.type == "DELETED":
                     if not identity.uid:
                         raise ValueError("an object without a UID was deleted")
-                    self._remove(identity.uid)
+                    self._remove(identity)
                     self._forget_unreadable(identity.uid)
             self._version = version or self._version
             self._backoff.reset()
 
     def _take_in(self, body: msgspec.Raw) -> str:
-        """Returns the resource version. If the object is odd, its last readable version stays."""
+        """Stores an object and returns its version. An odd one leaves the last readable one."""
         try:
             raw = decode(body, self._kind)
             self._store(raw)

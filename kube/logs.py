@@ -9,6 +9,29 @@ from kube.text import printable
 _DEBUG_FROM_VERBOSITY = 4
 
 
+class FailureLog:
+    """Keeps a failure that recurs from flooding the log.
+
+    It warns once, and again when the cause changes or after `clear`. With `every_s`, it warns at
+    most that often instead, which suits causes that callers choose.
+    """
+
+    def __init__(self, log: logging.Logger, every_s: float = 0) -> None:
+        self._log, self._every_s = log, every_s
+        self._cause = ""
+        self._due_at = 0.0
+
+    def warn(self, text: str, cause: str = "", exc_info: bool = False) -> None:
+        """Logs the text if it is due. The cause is the whole text, unless it is given."""
+        now, cause = time.monotonic(), cause or text
+        if now >= self._due_at if self._every_s else cause != self._cause:
+            self._cause, self._due_at = cause, now + self._every_s
+            self._log.warning("%s", text, exc_info=exc_info)
+
+    def clear(self) -> None:
+        self._cause = ""
+
+
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Messages quote annotations and API errors, which must not be able to forge a line.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from kube.client import Api
-from kube.decoding import decode
+from kube.decoding import Identity, decode
 from kube.follower import Follower, Raw
 from kube.listing import read_list
 
@@ -40,7 +40,7 @@ class Watch(Follower[Raw], Generic[Raw, Item]):
         self._items: tuple[Item, ...] | None = None
 
     def items(self) -> tuple[Item, ...] | None:
-        """None until the first list has arrived. During an outage, the last known objects."""
+        """Returns the last known objects, or None until the first list has arrived."""
         return self._items
 
     def absorb(self, body: bytes) -> Raw:
@@ -79,9 +79,9 @@ class Watch(Follower[Raw], Generic[Raw, Item]):
                 self._entries[uid] = (version, item)
                 self._publish()
 
-    def _remove(self, uid: str) -> None:
+    def _remove(self, identity: Identity) -> None:
         with self._lock:
-            if self._entries.pop(uid, None) is not None:
+            if self._entries.pop(identity.uid, None) is not None:
                 self._publish()
 
     def _publish(self) -> None:

@@ -4,16 +4,15 @@ Every write names the version that it read, so two binders never both take what 
 """
 
 import hashlib
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from extender.gpu.grant import Grant
-from kube.client import Api, ApiError
+from kube.client import Api, read_object
 from kube.objects import Reference
 
 _ANNOTATION = "pumice.io/gpu-claims"
-_VERSION = 1
 _NAME_PREFIX = "pumice-gpu-"
 _LONGEST_NAME = 253
 
@@ -30,11 +29,8 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
     grant: Grant
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-class _Content(_Versioned):
+class _Content(msgspec.Struct):
+    version: Literal[1]
     claims: dict[str, Claim]  # By pod UID.
 
 
@@ -48,7 +44,7 @@ class Record(msgspec.Struct):
 
 
 class ClaimStore:
-    """On a Lease, the cheapest object to write. Its calls block, and raise ApiError."""
+    """Keeps each record on a Lease, which is cheap to write. Calls block, and raise ApiError."""
 
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._namespace = api, namespace
@@ -56,19 +52,11 @@ class ClaimStore:
 
     def read(self, node: str) -> Record:
         name = _lease_name(node)
+        if (lease := read_object(self._api, f"{self._path}/{name}", _Lease)) is None:
+            return Record({})
+        text = lease.metadata.get("annotations", {}).get(_ANNOTATION, "")
         try:
-            metadata = msgspec.json.decode(
-                self._api.get(f"{self._path}/{name}"), type=_Lease
-            ).metadata
-        except ApiError as error:
-            if error.status == 404:
-                return Record({})
-            raise
-        text = metadata.get("annotations", {}).get(_ANNOTATION, "")
-        try:
-            if (version := msgspec.json.decode(text, type=_Versioned).version) != _VERSION:
-                raise ValueError(f"it has format {version}; this extender reads {_VERSION}")
-            return Record(msgspec.json.decode(text, type=_Content).claims, metadata)
+            return Record(msgspec.json.decode(text, type=_Content).claims, lease.metadata)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UnreadableClaimsError(
                 f"cannot read the Lease {self._namespace}/{name} ({error}); "
@@ -76,8 +64,8 @@ class ClaimStore:
             ) from None
 
     def write(self, node: Reference, record: Record) -> None:
-        """Fails with 409 if the record has changed since it was read."""
-        name, content = _lease_name(node.name), _Content(_VERSION, record.claims)
+        """Stores the record, and fails with 409 if it has changed since it was read."""
+        name, content = _lease_name(node.name), _Content(1, record.claims)
         owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
         metadata = {**(record.metadata or {"name": name}), "ownerReferences": [owner]}
         encoded = msgspec.json.encode(content).decode()

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from extender.gpu.binder import Offload
 from extender.gpu.grant import shares_of
 from extender.gpu.inventory import DESCHEDULE_LABEL, Holding, Inventory
 from extender.gpu.pods import Pods
 from kube.client import ApiError
+from kube.logs import FailureLog
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +20,10 @@ class Descheduling:
     _pods: Pods
     _offload: Offload
     _is_active: Callable[[], bool]
-    _failure: str = ""  # The last that was logged.
+    _failures: FailureLog = field(default_factory=lambda: FailureLog(log))
 
     async def step(self) -> None:
-        """A standby's changed nodes add up, so it has them all to look at when it takes over."""
+        """Mends the pods of the nodes that changed. On a standby those add up until it leads."""
         inventory, failed, failure = self._inventory, set(), ""
         while inventory.changed_nodes and self._is_active():
             node = inventory.changed_nodes.pop()
@@ -33,11 +34,10 @@ class Descheduling:
                 failed.add(node)
                 failure = str(error)
         inventory.changed_nodes |= failed
-        if failure and failure != self._failure:
-            log.warning(
-                "cannot set the label %s, and will keep trying: %s", DESCHEDULE_LABEL, failure
-            )
-        self._failure = failure
+        if failure:
+            self._failures.warn(f"cannot set {DESCHEDULE_LABEL}, and will retry: {failure}")
+        else:
+            self._failures.clear()
 
     async def _mend(self, holding: Holding) -> None:
         node = self._inventory.nodes.get(holding.node)
@@ -49,11 +49,6 @@ class Descheduling:
         is_wanted = node is not None and not used.isdisjoint(node.cards.descheduled)
         if is_wanted != holding.is_labelled:
             await self._offload(self._pods.label, holding.pod, is_wanted)
-            what, state = ("set", "") if is_wanted else ("removed", "no longer ")
-            log.info(
-                "%s %s on %s, because its card is %sto be cleared",
-                what,
-                DESCHEDULE_LABEL,
-                holding.pod,
-                state,
-            )
+            what, state = ("set", "is") if is_wanted else ("removed", "is no longer")
+            why = f"its card {state} to be cleared"
+            log.info("%s %s on %s, because %s", what, DESCHEDULE_LABEL, holding.pod, why)

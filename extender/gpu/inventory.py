@@ -34,10 +34,8 @@ def gpu_node_of(node: Node) -> GpuNode | None:
 
 
 def has_let_go(pod: Pod) -> bool:
-    return pod.metadata.deletion_timestamp is not None or pod.status.phase in (
-        "Succeeded",
-        "Failed",
-    )
+    has_ended = pod.status.phase in ("Succeeded", "Failed")
+    return has_ended or pod.metadata.deletion_timestamp is not None
 
 
 def holding_of(pod: Pod) -> Holding | None:
@@ -53,7 +51,6 @@ class Inventory:
     def __init__(self) -> None:
         self.nodes: dict[str, GpuNode] = {}
         self.changed_nodes: set[str] = set()  # For whoever clears it.
-        self._node_names: dict[str, str] = {}  # By UID.
         self._node_of_pod: dict[str, str] = {}
         self._holdings: dict[str, dict[str, Holding]] = {}  # By node and pod UID.
         self._assumed: dict[str, float] = {}  # Bound by this process, and not yet seen.
@@ -65,17 +62,14 @@ class Inventory:
     def holdings(self, node: str) -> Mapping[str, Holding]:
         return self._holdings.get(node, {})
 
-    def store_node(self, uid: str, node: GpuNode | None) -> None:
-        if node is not None:
-            name = self._node_names[uid] = node.reference.name
-            if self.nodes.get(name) != node:
-                self.nodes[name] = node
-                self.changed_nodes.add(name)
-        elif (name := self._node_names.pop(uid, "")) in self.nodes and (
-            self.nodes[name].reference.uid == uid
-        ):
+    def store_node(self, name: str, node: GpuNode | None) -> None:
+        if node == self.nodes.get(name):
+            return
+        if node is None:
             del self.nodes[name]
-            self.changed_nodes.add(name)
+        else:
+            self.nodes[name] = node
+        self.changed_nodes.add(name)
 
     def store_pod(self, uid: str, holding: Holding | None) -> None:
         if holding is not None:

@@ -4,11 +4,9 @@ import time
 from collections.abc import Mapping
 from urllib.parse import quote
 
-import msgspec
-
 from extender.gpu.grant import TILES_ANNOTATION, TIME_ANNOTATION, Grant, annotations_of
 from extender.gpu.inventory import DESCHEDULE_LABEL
-from kube.client import Api, ApiError
+from kube.client import Api, ApiError, read_object
 from kube.objects import Pod, Reference
 
 VOID_ANNOTATION = "pumice.io/gpu-claim-void"
@@ -19,17 +17,12 @@ class Pods:
         self._api = api
 
     def read(self, pod: Reference) -> Pod | None:
-        """As it is now. None if it is gone, though another of its name may be there."""
-        try:
-            found = msgspec.json.decode(self._api.get(_path(pod)), type=Pod)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-        return found if found.metadata.uid == pod.uid else None
+        """Returns the pod as it is now, or None if it is gone or another has its name."""
+        found = read_object(self._api, _path(pod), Pod)
+        return found if found and found.metadata.uid == pod.uid else None
 
     def bind(self, pod: Pod, node: str, grant: Grant | None) -> None:
-        """The API server sets node and annotations in one write, and only on this very version."""
+        """Sets node and annotations in one write, which holds only for this version of the pod."""
         own, annotations = pod.metadata, {}
         if grant:
             annotations = {**annotations_of(grant), TIME_ANNOTATION: str(time.time_ns())}
@@ -45,7 +38,7 @@ class Pods:
         self._api.create(f"{_path(Reference('Pod', own.name, own.namespace))}/binding", binding)
 
     def outdate(self, pod: Reference, resource_version: str) -> None:
-        """Afterwards the pod has another version, so no binding of that one can land."""
+        """Gives the pod another version, so that no binding of this one can land."""
         change = {
             "resourceVersion": resource_version,
             "annotations": {VOID_ANNOTATION: resource_version},

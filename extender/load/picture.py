@@ -17,12 +17,12 @@ from extender.load.weights import Weight
 from extender.nodes import RESOURCES, NodeFacts
 from extender.sources.model import Reading, Round
 from kube.objects import Pod
+from kube.text import some_of
 
 log = logging.getLogger(__name__)
 
 # A pod that kubelet has been starting for longer, as with a missing image, counts no more.
 _LONGEST_START_S = 600
-_NAMES_IN_A_WARNING = 5
 _WARN_EVERY_S = 60
 
 
@@ -65,8 +65,6 @@ class Picture:
         self.table = Table()
         self.flights = Flights(self.table)
         self._max_age_s = max_age_s
-        self._names: dict[str, str] = {}  # By Node UID.
-        self._uids: dict[str, str] = {}
         self._nodes: dict[str, NodeFacts] = {}
         self._pods: dict[str, PodFacts] = {}  # The bound ones, by UID.
         self._recent: set[str] = set()  # Those that their node's reading does not show yet.
@@ -76,26 +74,23 @@ class Picture:
         self._expiry_at = time.time() + _WARN_EVERY_S
 
     def nodes(self) -> Mapping[str, NodeFacts]:
-        """A copy. Safe from any thread."""
+        """Returns a copy of the nodes by name. Any thread may call it."""
         return self._nodes.copy()
 
     @property
     def pod_count(self) -> int:
         return len(self._pods)
 
-    def store_node(self, uid: str, node: NodeFacts | None) -> None:
+    def store_node(self, name: str, node: NodeFacts | None) -> None:
+        if node == self._nodes.get(name):
+            return
+        row = self.table.row_of(name) if name in self._nodes else self.table.hold(name)
+        self.table.set_size(row, node)
         if node is not None:
-            if node.name not in self._nodes:
-                self.table.hold(node.name)
-            self._names[uid], self._uids[node.name] = node.name, uid
-            if self._nodes.get(node.name) != node:
-                self._nodes[node.name] = node
-                self.table.set_size(self.table.row_of(node.name), node)
-        # After a new list, a Node that was made again arrives before the old one goes.
-        elif (name := self._names.pop(uid, None)) and self._uids.get(name) == uid:
-            del self._nodes[name], self._uids[name]
-            self.table.set_size(self.table.row_of(name), None)
-            self.table.forget_readings(self.table.row_of(name))
+            self._nodes[name] = node
+        else:
+            del self._nodes[name]
+            self.table.forget_readings(row)
             self.table.release(name)
 
     def store_pod(self, uid: str, pod: PodFacts | None) -> None:
@@ -147,7 +142,7 @@ class Picture:
             self._count_load(uid, self._pods[uid], -1)
 
     def coverage(self) -> dict[str, list[str]]:
-        """The nodes without a fresh reading, by resource."""
+        """Returns the nodes without a fresh reading, by resource."""
         names = list(self._nodes)
         lacking = np.isnan(self.table.total[0][:, self.table.rows_of(names)])
         return {
@@ -172,7 +167,7 @@ class Picture:
                     len(lacking),
                     len(self._nodes),
                     resource,
-                    ", ".join(sorted(lacking)[:_NAMES_IN_A_WARNING]),
+                    some_of(lacking),
                 )
 
     def _is_recent(self, pod: PodFacts, now: float) -> bool:

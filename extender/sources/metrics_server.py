@@ -10,6 +10,7 @@ from extender.nodes import RESOURCES, NodeFacts
 from extender.sources.figures import share
 from extender.sources.flags import METRICS_SERVER
 from extender.sources.model import Reading, Round, SourceError
+from extender.sources.relayed import get_relayed
 from extender.sources.window import Windows
 from kube.client import Api, ApiError
 from kube.quantity import amount
@@ -47,7 +48,7 @@ class MetricsServer:
     def fetch(self, nodes: Mapping[str, NodeFacts]) -> Round:
         self._windows.keep_only(nodes)
         try:
-            body = self._api.get(_PATH)
+            body = get_relayed(self._api, _PATH)
         except ApiError as error:
             hint = _HINTS.get(error.status or 0, "")
             raise SourceError(f"cannot list {_PATH}: {excerpt(str(error))}{hint}") from error

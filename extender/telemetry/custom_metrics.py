@@ -11,6 +11,7 @@ from kubernetes.utils.quantity import parse_quantity
 from msgspec import Raw, Struct
 
 from extender.sources.model import SourceError
+from extender.sources.relayed import get_relayed
 from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value, split
 from extender.telemetry.pacing import in_turns
 from kube.client import Api, ApiError
@@ -59,7 +60,7 @@ class CustomMetrics:
         version = self._discover()
         for metric in metrics:
             try:
-                body = self._api.get(f"{_GROUP}/{version}/nodes/*/{metric}")
+                body = get_relayed(self._api, f"{_GROUP}/{version}/nodes/*/{metric}")
                 items = decode(body, _Listing, _MEANING).items or []
                 yield metric, Column.of(roster, _values(items, roster))
             except SourceError as error:
@@ -71,7 +72,7 @@ class CustomMetrics:
     def _discover(self) -> str:
         """In every round, since an adapter may be replaced by one of the other version."""
         try:
-            group = decode(self._api.get(_GROUP), _Group, "an APIGroup")
+            group = decode(get_relayed(self._api, _GROUP), _Group, "an APIGroup")
         except ApiError as error:
             raise _explained(error) from error
         served = {each.version for each in group.versions}

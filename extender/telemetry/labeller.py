@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from extender.telemetry.ownership import NewerRecordError, NodeLabels, mend
+from extender.telemetry.ownership import NodeLabels, mend
 from extender.telemetry.pacing import in_turns
 from extender.telemetry.verdicts import Verdicts
 from extender.telemetry.writes import Writes
@@ -17,42 +17,38 @@ _NODES_IN_A_TURN = 5
 
 
 class Labeller:
-    """`store` is for the event loop, and the rest for one other thread."""
+    """Writes the labels. The event loop calls `store`, and one other thread calls the rest."""
 
     def __init__(self, writes: Writes, on_change: Callable[[], None]) -> None:
         self._writes, self._on_change = writes, on_change
-        self._names: dict[str, str] = {}  # By UID.
-        self._nodes: dict[str, tuple[str, NodeLabels]] = {}  # With the UID, by name.
+        self._nodes: dict[str, NodeLabels] = {}
         self._changed: set[str] = set()  # By the watch.
         self._queue: dict[str, None] = {}
         self._last: Verdicts | None = None
         self._foreign: dict[str, set[str]] = {}  # By node.
-        self._left_alone: set[str] = set()
 
-    def store(self, uid: str, node: NodeLabels | None) -> None:
-        if node is not None:
-            _, old = self._nodes.get(name := node.name, ("", None))
-            self._names[uid], self._nodes[name] = name, (uid, node)
+    def store(self, name: str, node: NodeLabels | None) -> None:
+        if node is None:
+            self._nodes.pop(name, None)
+        else:
+            old, self._nodes[name] = self._nodes.get(name), node
             if old and (old.labels, old.record) == (node.labels, node.record):
                 return
-        # After a new list, a Node that was made again arrives before the old one goes.
-        elif self._nodes.get(name := self._names.pop(uid, ""), ("",))[0] == uid:
-            del self._nodes[name]
         self._changed.add(name)
         self._on_change()
 
     @property
     def foreign_keys(self) -> set[str]:
-        """Those that a policy wants on some node where someone else has set them."""
+        """The keys that a policy wants on some node where someone else has set them."""
         return set().union(*self._foreign.values())
 
     def rest(self) -> None:
-        """On the standby, which looks at every node once it leads."""
+        """Forgets what has changed. A standby does that, and looks at every node once it leads."""
         self._last = None
         self._changed.clear()
 
     def step(self, verdicts: Verdicts) -> bool:
-        """Whether work is left."""
+        """Writes some of the labels that are due, and tells whether work is left."""
         self._enqueue(verdicts)
         if not self._queue:
             return False
@@ -68,17 +64,11 @@ class Labeller:
                 # A node that is not on the roster yet comes up again with the next one.
                 if (row := verdicts.roster.rows.get(name)) and (known := self._nodes.get(name)):
                     wanted = dict(labels[each] for each in table[:, row].nonzero()[0].tolist())
-                    written += self._mend(known[1], wanted, verdicts)
+                    written += self._mend(known, wanted, verdicts)
         return bool(self._queue)
 
     def _mend(self, node: NodeLabels, wanted: dict[str, str], verdicts: Verdicts) -> bool:
-        try:
-            patch, foreign = mend(node, wanted, verdicts.undecided, verdicts.policy_names)
-        except NewerRecordError as error:
-            if node.name not in self._left_alone:
-                log.warning("leaving the labels of node %s alone: %s", node.name, error)
-            self._left_alone.add(node.name)
-            return False
+        patch, foreign = mend(node, wanted, verdicts.undecided, verdicts.policy_names)
         if foreign:
             self._foreign[node.name] = foreign
         if patch is None:
@@ -106,5 +96,5 @@ class Labeller:
 
 
 def _frame(verdicts: Verdicts) -> object:
-    """While this stays, only a node whose own verdict has changed needs a look."""
+    """Returns what all nodes share. While it stays, only those with a new verdict need a look."""
     return verdicts.roster, verdicts.labels.keys(), verdicts.undecided, verdicts.policy_names

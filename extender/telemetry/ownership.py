@@ -13,15 +13,8 @@ ANNOTATION = "pumice.io/telemetry-labels"
 _VERSION = 1
 
 
-class NewerRecordError(Exception):
-    """A later release wrote the annotation."""
-
-
-class _Versioned(Struct):
+class _Record(Struct):
     version: int
-
-
-class _Record(_Versioned):
     labels: list[str]
 
 
@@ -45,7 +38,7 @@ def mend(
     undecided: Collection[Label],
     policy_names: Collection[str],
 ) -> tuple[dict[str, Any] | None, set[str]]:
-    """The merge patch, if one is needed, and the wanted keys that someone else has."""
+    """Returns the merge patch, if one is needed, and the wanted keys that someone else has."""
     recorded = _recorded(node.record)
     ours = {
         key: value
@@ -74,11 +67,7 @@ def _policy_of(key: str) -> str:
 
 
 def _recorded(text: str | None) -> set[str]:
-    if text is None:
-        return set()
     try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
-            raise NewerRecordError(f"its annotation {ANNOTATION} has version {version}")
-        return set(msgspec.json.decode(text, type=_Record).labels)
+        return set(msgspec.json.decode(text, type=_Record).labels) if text else set()
     except (msgspec.DecodeError, RecursionError):
         return set()

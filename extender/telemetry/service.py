@@ -21,7 +21,7 @@ from extender.telemetry.policy import GROUP_PATH, TasPolicy, policy_of
 from extender.telemetry.status import COMPLIANCES, write_statuses
 from extender.telemetry.verbs import TelemetryVerbs
 from extender.telemetry.verdicts import EXISTS, MISSING, UNREADABLE, Verdicts, admitted, judge
-from extender.telemetry.writes import writes_of
+from extender.telemetry.writes import Writes
 from kube.backoff import Backoff
 from kube.watch import Watch
 
@@ -46,8 +46,10 @@ class TelemetryService:
             shared.api, f"{GROUP_PATH}/taspolicies", "", TasPolicy, policy_of, self._to_judge.set
         )
         self._collector = Collector(source, self._period_s, picture.nodes, self._to_judge.set)
-        self._writes = writes_of(shared.api, lambda: shared.is_active, shared.metrics)
-        self._labeller = Labeller(self._writes[0], self._to_write.set)
+        count = shared.metrics.counter("telemetry_writes", "Patches, by outcome", "kind", "result")
+        self._label_writes = Writes(shared.api, "labels", lambda: shared.is_active, count)
+        self._status_writes = Writes(shared.api, "status", lambda: shared.is_active, count)
+        self._labeller = Labeller(self._label_writes, self._to_write.set)
         shared.nodes.subscribe(NodeLabels.of, self._labeller.store)
         shared.on_leadership_change.append(self._to_write.set)
         verbs = TelemetryVerbs(self._latest, shared.metrics, picture.flights.end)
@@ -109,15 +111,15 @@ class TelemetryService:
             time.sleep(_REST_S)
 
     def _write(self, verdicts: Verdicts) -> bool:
-        """Whether no write failed."""
-        for writes in self._writes:
-            writes.begin_step()
+        """Writes the labels and statuses that are due, and tells whether no write failed."""
+        self._label_writes.begin_step()
+        self._status_writes.begin_step()
         if self._labeller.step(verdicts):
             self._to_write.set()
         policies, foreign_keys = self._policies, self._labeller.foreign_keys
         latest = policies.items() or ()
-        write_statuses(latest, verdicts, foreign_keys, self._writes[1], policies.absorb)
-        return not any(writes.failures for writes in self._writes)
+        write_statuses(latest, verdicts, foreign_keys, self._status_writes, policies.absorb)
+        return not (self._label_writes.failures or self._status_writes.failures)
 
     def _add_series(self) -> None:
         gauge = self._shared.metrics.gauge

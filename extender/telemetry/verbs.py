@@ -1,8 +1,6 @@
 """Filter and prioritize, by the verdicts of the pod's policy."""
 
 import logging
-import math
-import time
 from collections.abc import Callable
 from itertools import compress
 
@@ -15,6 +13,7 @@ from extender.standing import Standing
 from extender.telemetry.columns import Roster
 from extender.telemetry.rules import UNRANKED
 from extender.telemetry.verdicts import Verdict, Verdicts
+from kube.logs import FailureLog
 from kube.objects import Pod
 from kube.text import excerpt
 
@@ -22,7 +21,6 @@ log = logging.getLogger(__name__)
 
 POLICY_LABEL = "telemetry-policy"
 _BEST_SCORE = 10
-_WARN_EVERY_S = 10
 _CAUSES = ("no_label", "unknown_policy", "invalid_policy", "not_ready")
 
 
@@ -44,7 +42,7 @@ class TelemetryVerbs:
         self._refusals = metrics.refusals.labels("telemetry", "dontschedule")
         unjudged = metrics.counter("telemetry_unjudged_pods", "Filters without a policy", "cause")
         self._unjudged = {cause: unjudged.labels(cause) for cause in _CAUSES}
-        self._warned_at = -math.inf
+        self._failures = FailureLog(log, every_s=10)
 
     async def filter(self, body: bytes) -> bytes:
         request = protocol.read_request(body)
@@ -113,10 +111,8 @@ class TelemetryVerbs:
 
     def _note(self, pod: Pod, error: _NoVerdictError) -> None:
         self._unjudged[error.cause].inc()
-        if (now := time.monotonic()) - self._warned_at >= _WARN_EVERY_S:
-            self._warned_at = now
-            path = excerpt(f"{pod.metadata.namespace}/{pod.metadata.name}")
-            log.warning("no telemetry verdict for pod %s: %s", path, error)
+        path = excerpt(f"{pod.metadata.namespace}/{pod.metadata.name}")
+        self._failures.warn(f"no telemetry verdict for pod {path}: {error}")
 
 
 def _is_exempt(pod: Pod, standing: Standing) -> bool:

@@ -4,10 +4,14 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from operator import attrgetter
+from typing import Any, Generic, Literal, TypeVar
 
 from kube.client import Api
+from kube.decoding import Identity
 from kube.follower import Follower, Raw
+from kube.listing import read_list
+from kube.logs import FailureLog
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +22,10 @@ _CHANGES_AT_ONCE = 100
 
 
 class Feed(Follower[Raw], Generic[Raw]):
-    """Objects are decoded in the watch's thread, and stored in the event loop's. So no locks."""
+    """A watch that decodes in its own thread and stores in the event loop, so it needs no locks.
+
+    Subscribers know an object by the field of its metadata that `key` names.
+    """
 
     def __init__(
         self,
@@ -27,12 +34,14 @@ class Feed(Follower[Raw], Generic[Raw]):
         field_selector: str,
         kind: type[Raw],
         loop: asyncio.AbstractEventLoop,
+        key: Literal["uid", "name"] = "uid",
     ) -> None:
         super().__init__(api, path, field_selector, kind)
         self._loop = loop
         self._subscribers: list[tuple[Callable[[Raw], Any], Callable[[str, Any], None]]] = []
-        self._uids: set[str] = set()
-        self._last_oddity = ""
+        self._key_of: Callable[[object], str] = attrgetter(key)
+        self._keys: set[str] = set()
+        self._oddities = FailureLog(log)
         self.synced = asyncio.Event()  # The subscribers have had the first list.
 
     @property
@@ -42,46 +51,48 @@ class Feed(Follower[Raw], Generic[Raw]):
     def subscribe(
         self, keep: Callable[[Raw], Item | None], store: Callable[[str, Item | None], None]
     ) -> None:
-        """Before the thread starts. `store` gets the UID and what was kept, or None at the end."""
+        """Call this before the thread starts. `store` gets the key and the kept item, or None."""
         self._subscribers.append((keep, store))
 
     def _list(self) -> str:
-        version, listed = "", set[str]()
-        pages = self._api.pages(
-            self._path, self._kind, self._query, lambda odd: listed.add(odd.identity.uid)
-        )
-        for version, objects in pages:  # noqa: B007
-            changes = [change for raw in objects for change in self._changes(raw)]
-            listed.update(raw.metadata.uid for raw in objects)
-            self._hand_over_gently(changes)
-        gone, self._uids = self._uids - listed, listed
-        self._hand_over_gently(
-            [(store, uid, None) for uid in gone for _, store in self._subscribers]
-        )
+        changes: list[_Change] = []
+
+        def take(raw: Raw) -> str:
+            changes.extend(self._changes(raw))
+            if len(changes) >= _CHANGES_AT_ONCE:
+                self._hand_over_gently(changes)
+                changes.clear()
+            return self._key_of(raw.metadata)
+
+        listing = read_list(self._api, self._path, self._kind, self._query, take)
+        self._set_unreadable({odd.identity.uid: odd for odd in listing.unreadable})
+        listed = {*listing.items, *(self._key_of(odd.identity) for odd in listing.unreadable)}
+        gone, self._keys = self._keys - listed, listed
+        changes += ((store, key, None) for key in gone for _, store in self._subscribers)
+        self._hand_over_gently(changes)
         self._hand_over(self.synced.set)
-        return version
+        return listing.resource_version
 
     def _store(self, raw: Raw) -> None:
         self._hand_over(_apply, self._changes(raw))
 
-    def _remove(self, uid: str) -> None:
-        self._uids.discard(uid)
-        self._hand_over(_apply, [(store, uid, None) for _, store in self._subscribers])
+    def _remove(self, identity: Identity) -> None:
+        self._keys.discard(key := self._key_of(identity))
+        self._hand_over(_apply, [(store, key, None) for _, store in self._subscribers])
 
     def _changes(self, raw: Raw) -> list[_Change]:
-        self._uids.add(uid := raw.metadata.uid)
+        self._keys.add(key := self._key_of(raw.metadata))
         changes = []
         for keep, store in self._subscribers:
             try:
-                changes.append((store, uid, keep(raw)))
+                changes.append((store, key, keep(raw)))
             except Exception as error:  # One odd object must not stop the watch of all.
-                if repr(error) != self._last_oddity:
-                    log.exception("ignoring a change of %s in %s", raw.metadata.name, self._path)
-                self._last_oddity = repr(error)
+                text = f"ignoring a change of {raw.metadata.name} in {self._path}"
+                self._oddities.warn(text, repr(error), exc_info=True)
         return changes
 
     def _hand_over_gently(self, changes: list[_Change]) -> None:
-        """In small parts, with requests answered in between."""
+        """Hands the changes over in small parts, so that requests are answered in between."""
         for start in range(0, len(changes), _CHANGES_AT_ONCE):
             done = threading.Event()
             self._hand_over(_apply, changes[start : start + _CHANGES_AT_ONCE])
@@ -96,5 +107,5 @@ class Feed(Follower[Raw], Generic[Raw]):
 
 
 def _apply(changes: list[_Change]) -> None:
-    for store, uid, item in changes:
-        store(uid, item)
+    for store, key, item in changes:
+        store(key, item)

@@ -6,15 +6,17 @@ from pathlib import Path
 
 from click import ClickException
 
+from kube.logs import FailureLog
+
 log = logging.getLogger(__name__)
 
 
 class Tls:
-    """With a CA, every client must show a certificate that it signed."""
+    """The TLS context of a server. With a CA, every client must show a certificate from it."""
 
     def __init__(self, certificate: Path, key: Path, client_ca: Path | None) -> None:
         self._certificate, self._key, self._client_ca = certificate, key, client_ca
-        self._failure = ""
+        self._failures = FailureLog(log)
         try:
             self._contents = self._read()
             self._current = self._load()
@@ -30,16 +32,14 @@ class Tls:
         return self._contents[0]
 
     def reload(self) -> None:
-        """Files that are broken, or only half replaced, leave the last good ones in use."""
+        """Takes up changed files. If they are broken or half replaced, the last good ones stay."""
         try:
             if (contents := self._read()) != self._contents:
                 self._current, self._contents = self._load(), contents
                 log.info("loaded the new TLS files")
-            self._failure = ""
+            self._failures.clear()
         except OSError as error:
-            if (failure := self._explain(error)) != self._failure:
-                log.warning("%s; the earlier ones stay in use", failure)
-            self._failure = failure
+            self._failures.warn(f"{self._explain(error)}; the earlier ones stay in use")
 
     def _choose(
         self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _: object

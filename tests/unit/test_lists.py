@@ -13,7 +13,7 @@ from agent.policy.options import Options
 from ctl.uninstall import uninstall
 from kube.client import Api
 from kube.events import EventRecorder
-from kube.objects import Pod, Reference
+from kube.objects import Reference
 from tests.unit.api_server import serving
 from tests.unit.test_watch import run_for
 
@@ -132,11 +132,10 @@ def test_an_odd_configmap_does_not_pass_for_none(server, cluster, monkeypatch):
     assert "cannot read config" in cluster.configmaps.failure
 
 
-def test_pages_leave_out_an_odd_object_and_name_it(server, api):
-    server.objects["pods"], odd = [encoded("odd", spec=[]), encoded("plain")], []
-    ((_, pods),) = api.pages("/pods", Pod, {}, odd.append)
-    assert [pod.metadata.name for pod in pods] == ["plain"]
-    assert [each.identity.uid for each in odd] == ["odd"]
+def test_a_long_answer_is_cut_off_and_the_client_goes_on(server, api):
+    server.objects["pods"] = [encoded("large", padding="x" * MIB)]
+    assert api.get_at_most("/pods", {}, MIB) is None
+    assert api.get_at_most("/pods", {}, 2 * MIB) == api.get("/pods")
 
 
 def test_an_event_that_cannot_be_sent_stops_no_other(caplog):

@@ -35,8 +35,8 @@ class Server:
         self.lease = msgspec.to_builtins(body)
         self.lease["metadata"]["resourceVersion"] = str(self.version)
 
-    def list(self, path, kind, query):
-        return "", [msgspec.convert({"metadata": {"name": name}}, kind) for name in self.labelled]
+    def undecoded_pages(self, path, query):
+        yield "", [json.dumps({"metadata": {"name": name}}) for name in self.labelled]
 
     def merge_patch(self, path, body):
         change = set.add if body["metadata"]["labels"][ACTIVE_LABEL] else set.remove

@@ -9,10 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from extender.load import verbs
-from extender.nodes import NodeFacts
 from extender.plugin_config import STRATEGIES
 from extender.protocol import BadRequestError
-from tests.unit.extender.load_rig import GIB, Rig, pod, stamp, steady
+from tests.unit.extender.load_rig import Rig, pod, stamp, steady
 
 LOAD_STRATEGIES = [name for name in STRATEGIES if name != "Peaks"]  # That needs a power model.
 
@@ -282,13 +281,6 @@ def test_a_node_that_goes_leaves_nothing_to_the_next_in_its_row():
     rig.add("next", 75)
     assert rig.picture.table.row_of("next") == row
     assert (rig.passing(), list(rig.scores(pod()))) == (["next"], ["next"])
-
-
-def test_a_node_that_was_made_again_survives_the_removal_of_the_old_object():
-    rig = Rig(n=90)
-    rig.picture.store_node("new-uid", NodeFacts("n", (10_000, GIB), (10_000, GIB)))
-    rig.picture.store_node("n", None)
-    assert (list(rig.picture.nodes()), rig.passing()) == (["n"], [])
 
 
 def test_the_table_grows_without_losing_a_node():

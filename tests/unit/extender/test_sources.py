@@ -159,12 +159,12 @@ class Listing:
     def __init__(self, **usages):
         self.at, self.usages = "2024-01-01T00:00:00Z", usages
 
-    def get(self, _path):
+    def get_in_pieces(self, _path):
         items = [
             {"metadata": {"name": name}, "timestamp": self.at, "usage": usage}
             for name, usage in self.usages.items()
         ]
-        return json.dumps({"items": items}).encode()
+        yield json.dumps({"items": items}).encode()
 
 
 def test_metrics_server_with_odd_entries():

@@ -17,11 +17,11 @@ from extender.telemetry.collector import Collector
 from extender.telemetry.columns import Column
 from extender.telemetry.custom_metrics import quantity
 from extender.telemetry.labeller import Labeller
-from extender.telemetry.ownership import ANNOTATION, NewerRecordError, NodeLabels, mend
+from extender.telemetry.ownership import ANNOTATION, NodeLabels, mend
 from extender.telemetry.policy import LABEL_PREFIX, TasPolicy, policy_of
 from extender.telemetry.status import status_of
 from extender.telemetry.verbs import TelemetryVerbs
-from extender.telemetry.writes import writes_of
+from extender.telemetry.writes import Writes
 from kube.client import ApiError
 from lab.telemetry import policy, rule
 from tests.unit.extender.test_source_choice import facts
@@ -315,11 +315,6 @@ def test_a_label_set_by_hand_under_no_policys_name_stays():
     assert patch["metadata"]["labels"] == dict.fromkeys(by_hand)
 
 
-def test_a_later_releases_record_is_left_alone():
-    with pytest.raises(NewerRecordError):
-        mend(NodeLabels("n", "1", {}, '{"version":2}'), {"p": V}, (), {"p"})
-
-
 def test_nodes_that_cannot_be_written_do_not_hold_up_the_others():
     class Api:
         def merge_patch(self, path, _):
@@ -330,7 +325,7 @@ def test_nodes_that_cannot_be_written_do_not_hold_up_the_others():
 
     written, values = [], {f"n{number:02}": 1 for number in range(20)}
     rig = Rig(policy("p", deschedule=[rule("m")]), m=values)
-    writes, _ = writes_of(Api(), lambda: True, Metrics())
+    writes = Writes(Api(), "labels", lambda: True, Metrics().counter("writes", "", "a", "b"))
     labeller = Labeller(writes, lambda: None)
     for name in values:
         labeller.store(name, NodeLabels(name, "1", {}, None))
