@@ -5,13 +5,13 @@ import gc
 import logging
 import signal
 import sys
+from typing import Any
 
 from aiohttp import web
 
 from extender import server
 from extender.extension import Extension
 from extender.load.service import LoadService
-from extender.settings import Settings
 from extender.shared import Shared
 from extender.sources.model import Source
 from extender.strategies.model import Strategy
@@ -27,15 +27,13 @@ _SWITCH_INTERVAL_S = 0.0005
 
 
 class App:
-    """Make it in the event loop."""
+    """The whole extender, as its flags describe it. Make it in the event loop."""
 
-    def __init__(self, settings: Settings, api: Api, strategy: Strategy, source: Source) -> None:
-        self._listening = listening = settings.listening
-        self._tls = None
-        if listening.certificate and listening.key:
-            self._tls = Tls(listening.certificate, listening.key, listening.client_ca)
-        self.shared = Shared(api, settings.election)
-        self.load = LoadService(self.shared, settings, strategy, source)
+    def __init__(self, flags: dict[str, Any], api: Api, strategy: Strategy, source: Source) -> None:
+        self._flags = flags
+        self._tls = Tls(flags["cert"], flags["key"], flags["cacert"]) if flags["cert"] else None
+        self.shared = Shared(api, flags)
+        self.load = LoadService(self.shared, flags, strategy, source)
         self._probes = probe_routes(self.shared.metrics.registry, self._health, self._readiness)
         self.routes = [*self.load.routes, *self.load.watcher_routes, *self._probes]
         self.extensions: list[Extension] = []  # Add to it before `run`.
@@ -43,18 +41,18 @@ class App:
         self._is_synced = False
 
     async def run(self) -> None:
-        """Returns after SIGTERM or SIGINT."""
+        """Serves until SIGTERM or SIGINT."""
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             self.shared.loop.add_signal_handler(number, stopping.set)
         try:
-            own_tls = self._tls if self._listening.port_has_tls else None
-            await self._listen(self._listening.port, self.routes, own_tls)
+            own_tls = self._tls if self._flags["port_tls"] else None
+            await self._listen(self._flags["port"], self.routes, own_tls)
             for extension in self.extensions:
                 await self._listen(extension.port, extension.routes, self._tls)
-            await self._listen(self._listening.health_port, self._probes)
-            await self._listen(self._listening.watcher_port, self.load.watcher_routes)
+            await self._listen(self._flags["health_port"], self._probes)
+            await self._listen(self._flags["watcher_port"], self.load.watcher_routes)
             async with asyncio.TaskGroup() as tasks:
                 work = [tasks.create_task(self._start()), tasks.create_task(self._keep_ticking())]
                 await stopping.wait()
@@ -71,7 +69,7 @@ class App:
         self, port: int | None, routes: list[web.RouteDef], tls: Tls | None = None
     ) -> None:
         if port is not None:
-            await self._server.listen(self._listening.address, port, routes, tls)
+            await self._server.listen(self._flags["address"], port, routes, tls)
 
     async def _start(self) -> None:
         shared = self.shared
@@ -93,7 +91,7 @@ class App:
                 self._tls.reload()
 
     def _health(self) -> str | None:
-        """An outage of the API server or of the source is no failure."""
+        """Names the threads that have died. An outage of the API server or source is no failure."""
         dead = [thread.name for thread in self.shared.threads if not thread.is_alive()]
         return f"these threads have stopped: {', '.join(dead)}" if dead else None
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from importlib.metadata import version
 from typing import Any
 
@@ -13,7 +12,6 @@ from extender.app import App
 from extender.gpu.flags import gpu_flags
 from extender.gpu.service import GpuService
 from extender.load.demand import BATCH_NAMES
-from extender.settings import Election, Listening, Settings
 from extender.sources.choice import build_source
 from extender.sources.flags import FILE_PATH, source_flags
 from extender.telemetry.choice import build_metric_source
@@ -30,7 +28,7 @@ _PORT = click.IntRange(1, 65535)
 
 
 def _percent(_: click.Context, __: click.Parameter, value: float) -> float:
-    if not (math.isfinite(value) and 0 <= value <= 1000):
+    if not 0 <= value <= 1000:  # click.FloatRange lets NaN through.
         raise click.BadParameter(f"{value:g} is not a percentage from 0 to 1000")
     return value
 
@@ -103,7 +101,7 @@ def _percent(_: click.Context, __: click.Parameter, value: float) -> float:
 def main(**flags: Any) -> None:
     """Keep kube-scheduler from sending pods to hot nodes."""
     logs.configure(flags["verbosity"], as_json=flags["logging_format"] == "json")
-    settings = _settings(flags)
+    _check_combination(flags)
     try:
         config = plugin_config.load(flags["config"], flags["strategy"])
         api = Api.connect(flags["kubeconfig"], f"pumice-extender/{version('pumice')}")
@@ -117,7 +115,7 @@ def main(**flags: Any) -> None:
     )
 
     async def run() -> None:
-        app = App(settings, api, config.strategy, source)
+        app = App(flags, api, config.strategy, source)
         if flags["telemetry_port"]:
             picture = app.load.picture
             metrics = build_metric_source(flags, config, api, source.name, lambda: picture.readings)
@@ -129,25 +127,11 @@ def main(**flags: Any) -> None:
     asyncio.run(run())
 
 
-def _settings(flags: dict[str, Any]) -> Settings:
+def _check_combination(flags: dict[str, Any]) -> None:
     if bool(flags["cert"]) != bool(flags["key"]) or (flags["cacert"] and not flags["cert"]):
         raise click.UsageError("TLS needs both --cert and --key")
     for name in ("telemetry", "gpu"):
         if flags[f"{name}_port"] and not flags["cacert"]:
             raise click.UsageError(f"--{name}-port needs mutual TLS: --cert, --key and --cacert")
-    election = None
-    if flags["leader_elect"]:
-        if not flags["leader_elect_namespace"]:
-            raise click.UsageError("--leader-elect needs --leader-elect-namespace or POD_NAMESPACE")
-        election = Election(flags["leader_elect_namespace"], flags["pod_name"] or "")
-    names = ("address", "port", "health_port", "watcher_port", "cert", "key", "cacert", "port_tls")
-    return Settings(
-        Listening(*(flags[name] for name in names)),
-        election,
-        (flags["tolerance_cpu_rate"], flags["tolerance_memory_rate"]),
-        (flags["extend_resource_cpu_name"], flags["extend_resource_memory_name"]),
-        flags["metrics_interval_s"],
-        flags["metrics_window_s"],
-        flags["max_metric_age"] or max(300, 3 * flags["metrics_interval_s"]),
-        flags["metrics_lag"],
-    )
+    if flags["leader_elect"] and not flags["leader_elect_namespace"]:
+        raise click.UsageError("--leader-elect needs --leader-elect-namespace or POD_NAMESPACE")

@@ -7,7 +7,7 @@ import msgspec
 
 from extender import limits
 from extender.decoding import NULL, Counted, check_size, decode, decode_pod
-from extender.standing import Standing
+from extender.standing import Standing, standing_of
 from kube.objects import Pod
 
 
@@ -22,7 +22,7 @@ class _Metadata(msgspec.Struct, gc=False):
 
 
 class _Victim(Counted):
-    """In either form: a UID, or a Pod."""
+    """A pod to preempt, given as a UID or as a whole Pod."""
 
     bare_uid: str = msgspec.field(default="", name="UID")
     metadata: _Metadata | None = None
@@ -59,11 +59,11 @@ def read_proposal(body: bytes) -> Proposal:
         raw = arguments.node_name_to_victims
     check_size(len(raw), limits.MAX_VICTIMS_BYTES, "victims")
     victims = {} if raw == NULL else decode(raw, dict[str, Victims])
-    return Proposal(pod, decode(arguments.pod, Standing, "$.Pod"), victims)
+    return Proposal(pod, standing_of(pod, arguments.pod), victims)
 
 
 def reply(proposal: Proposal, nodes: Iterable[str]) -> bytes:
-    """The scheduler then preempts on one of these nodes, or nowhere."""
+    """Keeps only these nodes. The scheduler then preempts on one of them, or nowhere."""
     kept = {
         name: {
             "Pods": [{"UID": uid} for uid in proposal.victims[name].uids],

@@ -16,7 +16,7 @@ from extender.decoding import (
     decode,
     decode_pod,
 )
-from extender.standing import Standing
+from extender.standing import Standing, standing_of
 from kube.objects import Pod
 
 _LONGEST_REASON = 300
@@ -28,7 +28,7 @@ class _NodeList(msgspec.Struct):
 
 
 class _Arguments(msgspec.Struct, rename="pascal"):
-    """Each part is measured before it is decoded."""
+    """The parts of a call, left undecoded so that each can be measured first."""
 
     pod: msgspec.Raw = NULL
     nodes: _NodeList | None = None
@@ -52,7 +52,7 @@ class Bind(msgspec.Struct, rename="pascal"):
 
 @dataclass(frozen=True)
 class Request:
-    """For filter or prioritize."""
+    """A call of filter or prioritize."""
 
     pod: Pod
     standing: Standing
@@ -60,14 +60,15 @@ class Request:
     nodes: list[msgspec.Raw] | None  # As they came, without `nodeCacheCapable`.
 
     def index_of_nominated(self) -> int | None:
-        """Where the pod's nominated node is in `names`."""
+        """Returns the place of the pod's nominated node in `names`."""
         name = self.standing.nominated_node
         return self.names.index(name) if name and name in self.names else None
 
 
 def read_request(body: bytes) -> Request:
     arguments = decode(body, _Arguments)
-    pod, standing = decode_pod(arguments.pod), decode(arguments.pod, Standing, "$.Pod")
+    pod = decode_pod(arguments.pod)
+    standing = standing_of(pod, arguments.pod)
     if arguments.node_names != NULL:
         return Request(pod, standing, _read_names(arguments.node_names), None)
     if arguments.nodes is None:
@@ -92,7 +93,7 @@ def read_bind(body: bytes) -> Bind:
 
 
 def _as_text(message: str) -> str:
-    """Fit for kube-scheduler, which uses a message as a format string for the pod's event.
+    """Makes a message safe for kube-scheduler, which uses it as the format of the pod's event.
 
     It does not for the pod's condition, so `%%` would be wrong there. A look-alike suits both.
     """
@@ -100,7 +101,7 @@ def _as_text(message: str) -> str:
 
 
 def as_reason(message: str) -> str:
-    """Short, since a reason is repeated for each node and may quote the pod."""
+    """Shortens a reason, since it is repeated for each node and may quote the pod."""
     return _as_text(message[:_LONGEST_REASON])
 
 

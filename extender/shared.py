@@ -5,12 +5,12 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from extender.active_label import ActiveLabel
 from extender.leadership import Leadership
 from extender.metrics import Metrics
 from extender.server import VerbRoutes
-from extender.settings import Election
 from kube.client import Api
 from kube.objects import Node, Pod
 from kube.serving.feed import Feed
@@ -19,9 +19,9 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Shared:
-    """Make it in the event loop, and subscribe to the feeds before they start."""
+    """The watches, metrics and election. Make it in the event loop, and subscribe at once."""
 
-    def __init__(self, api: Api, election: Election | None) -> None:
+    def __init__(self, api: Api, flags: dict[str, Any]) -> None:
         self.api = api
         self.loop = asyncio.get_running_loop()
         self.metrics = Metrics()
@@ -33,14 +33,13 @@ class Shared:
         self.on_leadership_change: list[Callable[[], None]] = []
         self._leadership: Leadership | None = None
         self._label: ActiveLabel | None = None
-        if election:
+        if flags["leader_elect"]:
+            namespace, pod_name = flags["leader_elect_namespace"], flags["pod_name"]
             # A restarted container must not take its predecessor's Lease for its own.
-            identity = f"{election.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
-            self._leadership = Leadership(api, election.namespace, identity, on_change=self._tell)
-            if election.pod_name:
-                self._label = ActiveLabel(
-                    api, election.namespace, election.pod_name, self._leadership
-                )
+            identity = f"{pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
+            self._leadership = Leadership(api, namespace, identity, on_change=self._tell)
+            if pod_name:
+                self._label = ActiveLabel(api, namespace, pod_name, self._leadership)
                 self.on_leadership_change.append(self._label.poke)
         active = self.metrics.gauge("active", "1 on the replica that answers the scheduler")
         active.set_function(lambda: self.is_active)
@@ -50,7 +49,7 @@ class Shared:
 
     @property
     def is_active(self) -> bool:
-        """The leader, or a process that runs without an election."""
+        """Tells whether this process is the leader, or runs without an election."""
         return self._leadership is None or self._leadership.is_leader
 
     def start(self, thread: threading.Thread) -> None:

@@ -5,11 +5,11 @@ from functools import lru_cache
 
 from extender.nodes import RESOURCES
 from extender.strategies.model import Demand
+from kube.names import DEFAULT_BATCH_NAMES, LEVEL_ANNOTATION
 from kube.objects import Pod
 from kube.requests import declared, effective_request, peak_total
 
-BATCH_NAMES = ("kubernetes.io/batch-cpu", "kubernetes.io/batch-memory")
-_LEVEL_ANNOTATION = "volcano.sh/qos-level"
+BATCH_NAMES = tuple(DEFAULT_BATCH_NAMES[resource] for resource in RESOURCES)
 # What kube-scheduler assumes of a container that requests nothing.
 _WITHOUT_REQUEST = (100, 200 * 2**20)
 
@@ -24,7 +24,7 @@ def demand_of(pod: Pod, batch_names: Sequence[str] = BATCH_NAMES) -> Demand:
         max(request, effective_request(pod, name)) or assumed
         for request, name, assumed in zip(requests, batch_names, _WITHOUT_REQUEST, strict=True)
     ]
-    is_batch = pod.metadata.annotations.get(_LEVEL_ANNOTATION) == "BE"
+    is_batch = pod.metadata.annotations.get(LEVEL_ANNOTATION) == "BE"
     return _shared((cpu, memory), (limits[0], limits[1]), (load[0], load[1]), is_batch)
 
 

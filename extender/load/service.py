@@ -1,12 +1,12 @@
 """The load-aware extender, put together: its watches, source, routes and series."""
 
 import time
-from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from extender.load.picture import Picture, facts_of
 from extender.load.verbs import LoadVerbs
 from extender.nodes import RESOURCES, NodeFacts
-from extender.settings import Settings
 from extender.shared import Shared
 from extender.sources import watcher_api
 from extender.sources.model import Round, Source
@@ -18,23 +18,25 @@ _PREFIX = "/dysched/extender"
 
 class LoadService:
     def __init__(
-        self, shared: Shared, settings: Settings, strategy: Strategy, source: Source
+        self, shared: Shared, flags: dict[str, Any], strategy: Strategy, source: Source
     ) -> None:
         self._shared = shared
-        self.picture = picture = Picture(settings.max_metric_age_s, settings.metrics_lag_s)
-        self.verbs = verbs = LoadVerbs(
-            picture, strategy, settings.tolerances_percent, settings.batch_names, shared.metrics
-        )
+        interval_s = flags["metrics_interval_s"]
+        max_age_s = flags["max_metric_age"] or max(300, 3 * interval_s)
+        self.picture = picture = Picture(max_age_s, flags["metrics_lag"])
+        tolerances = flags["tolerance_cpu_rate"], flags["tolerance_memory_rate"]
+        batch_names = flags["extend_resource_cpu_name"], flags["extend_resource_memory_name"]
+        verbs = LoadVerbs(picture, strategy, tolerances, batch_names, shared.metrics)
         shared.nodes.subscribe(NodeFacts.of, picture.store_node)
         shared.pods.subscribe(lambda pod: facts_of(pod, verbs.weigh), picture.store_pod)
-        self.poller = Poller(source, settings.metrics_interval_s, picture.nodes, self._deliver)
+        self.poller = Poller(source, interval_s, picture.nodes, self._deliver)
         self.routes = [
             shared.verbs.route("load", f"{_PREFIX}/filter", verbs.filter),
             shared.verbs.route("load", f"{_PREFIX}/prioritize", verbs.prioritize),
         ]
         self.watcher_routes = watcher_api.routes(
             source.name,
-            settings.metrics_window_s,
+            flags["metrics_window_s"],
             lambda: picture.readings,
             lambda: bool(picture.readings) and not self.poller.failure,
         )
@@ -51,7 +53,7 @@ class LoadService:
         picture, poller, gauge = self.picture, self.poller, self._shared.metrics.gauge
         lacking = gauge("nodes_without_metrics", "Nodes with no fresh reading", "resource")
         for resource in RESOURCES:
-            lacking.labels(resource).set_function(self._counter_of_lacking(resource))
+            lacking.labels(resource).set_function(partial(self._count_lacking, resource))
         gauge("nodes", "Nodes that are known").set_function(lambda: len(picture.nodes()))
         gauge("pods", "Unfinished pods on nodes").set_function(lambda: picture.pod_count)
         gauge(
@@ -63,12 +65,12 @@ class LoadService:
         gauge("source_problems", "Such as empty queries, in that round").set_function(
             lambda: len(poller.problems)
         )
-        gauge("oldest_reading_age_seconds", "Among those in use; NaN without one").set_function(
-            lambda: (
-                time.time()
-                - min((r.sampled_at for r in picture.readings.values()), default=float("nan"))
-            )
-        )
+        age = gauge("oldest_reading_age_seconds", "Among those in use; NaN without one")
+        age.set_function(self._oldest_age_s)
 
-    def _counter_of_lacking(self, resource: str) -> Callable[[], float]:
-        return lambda: len(self.picture.coverage()[resource])
+    def _count_lacking(self, resource: str) -> int:
+        return len(self.picture.coverage()[resource])
+
+    def _oldest_age_s(self) -> float:
+        times = (reading.sampled_at for reading in self.picture.readings.values())
+        return time.time() - min(times, default=float("nan"))

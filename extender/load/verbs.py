@@ -12,12 +12,11 @@ from extender.load import weights
 from extender.load.demand import demand_of
 from extender.load.flights import LATE_AFTER_S, Refusal
 from extender.load.picture import Picture
-from extender.load.table import UNKNOWN_ROW
 from extender.load.weights import Weight, weight_of
 from extender.metrics import Metrics
 from extender.protocol import Request
 from extender.strategies.model import Candidates, Floats, Rows, Strategy
-from extender.strategies.scaling import TOP_LEVEL, scaled
+from extender.strategies.scaling import scaled
 from kube.objects import Pod
 from kube.text import excerpt
 
@@ -25,10 +24,6 @@ _LONGEST_WAIT_S: float = LATE_AFTER_S
 # Sums of floats: a node that is right at the tolerance must pass.
 _SLACK_PERCENT = 1e-6
 _UNSURE = "node(s) may be above the load tolerance once the pods now being bound have arrived"
-
-# What stands between one name and the next in a prioritize reply, for each score.
-_NEXT_HOST = ',{"Host":"'
-_AFTER_NAME = np.array([f'","Score":{n}}}{_NEXT_HOST}' for n in range(TOP_LEVEL + 1)], object)
 
 
 class LoadVerbs:
@@ -52,7 +47,7 @@ class LoadVerbs:
         }
 
     def weigh(self, pod: Pod) -> Weight:
-        """Safe from any thread."""
+        """Works out what a pod adds to its node. Any thread may call it."""
         return weight_of(demand_of(pod, self._batch_names), self._strategy.load_of(pod))
 
     async def filter(self, body: bytes) -> bytes:
@@ -96,9 +91,7 @@ class LoadVerbs:
         self._flights.aim(uid, None)
         scores = scaled(self._scores(request, weight, rows))
         self._flights.aim(uid, rows[scores == scores.max()])
-        if UNKNOWN_ROW in rows:
-            return protocol.priorities_reply(request.names, scores.tolist())
-        return _priorities_of_known(request.names, scores)
+        return protocol.priorities_reply(request.names, scores.tolist())
 
     def _read(self, body: bytes) -> tuple[Request, Weight]:
         request = protocol.read_request(body)
@@ -110,7 +103,7 @@ class LoadVerbs:
     def _is_worth_waiting(
         self, rows: Rows, passes: NDArray[np.bool_], unsure: NDArray[np.bool_]
     ) -> bool:
-        """Else the pod would be refused, or go to one of the few nodes left, however bad."""
+        """Tells whether the pod would else be refused, or go to one of the few nodes left."""
         if not (doubts := np.count_nonzero(unsure)):
             return False
         is_measured = ~np.isnan(self._table.total[0, 0][rows])
@@ -119,7 +112,7 @@ class LoadVerbs:
     def _over_tolerance(
         self, rows: Rows, is_batch: bool
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """For each resource, the nodes that are; and the other nodes that may be."""
+        """Returns the nodes over it for each resource, and the other nodes that may be."""
         table = self._table
         known = self._judged(table.placed, is_batch, with_reading=True)
         hot = (known > self._tolerances).take(rows, axis=1)
@@ -129,7 +122,7 @@ class LoadVerbs:
         return hot, (over[0] | over[1])[rows] & ~(hot[0] | hot[1])
 
     def _judged(self, sums: Floats, is_batch: bool, with_reading: bool) -> Floats:
-        """Where the agent fills its node, batch work is no reason to turn more of it away."""
+        """Returns the load to judge. Batch work does not count where the agent fills its node."""
 
         def load(counts_batch: bool) -> Floats:
             added = self._added(sums, counts_batch, False)
@@ -165,11 +158,11 @@ class LoadVerbs:
         return self._strategy.scores(request.pod, demand, candidates)
 
     def _measured(self, is_batch: bool) -> Floats:
-        """Batch work that would give way is no reason to turn an online pod away."""
+        """Returns the readings. For an online pod they omit the batch work that would give way."""
         return self._table.total if is_batch else self._table.online
 
     def _added(self, sums: Floats, is_batch: bool, as_scored: bool) -> Floats:
-        """The load of pods that no reading shows yet, in percent."""
+        """Returns the load of pods that no reading shows yet, in percent."""
         table = self._table
         online, batch = (
             (weights.SCORED_ONLINE, weights.SCORED_BATCH)
@@ -178,11 +171,3 @@ class LoadVerbs:
         )
         batch_load = sums[batch] if is_batch else sums[batch] * table.counts_batch
         return (sums[online] + batch_load) * table.percent_per_unit
-
-
-def _priorities_of_known(names: list[str], scores: NDArray[np.intp]) -> bytes:
-    """Far quicker than encoding. The API server allows nothing in a name that needs an escape."""
-    parts = ['[{"Host":"'] * (2 * len(names) + 1)
-    parts[1::2], parts[2::2] = names, _AFTER_NAME[scores].tolist()
-    parts[-1] = parts[-1].removesuffix(_NEXT_HOST) + "]"
-    return "".join(parts).encode()

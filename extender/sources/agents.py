@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from ipaddress import ip_address
+from typing import Literal
 
 import aiohttp
 from msgspec import Struct
@@ -17,7 +18,6 @@ from extender.sources.window import Windows
 from kube.sources.endpoint import decode, download, open_session
 from kube.text import some_of
 
-_VERSION = 1
 _AT_ONCE = 64
 _TIMEOUT_S = 2
 _ROUND_S = 20
@@ -25,18 +25,15 @@ _MAX_BYTES = 4096
 
 
 class _Use(Struct, frozen=True, gc=False):
-    """In millicores or bytes."""
+    """The use of one resource, in millicores or bytes."""
 
     total: float | None = None
     online: float | None = None
     room: float | None = None
 
 
-class _Versioned(Struct):
-    version: int
-
-
 class _Load(Struct):
+    version: Literal[1]
     node: str
     age_s: float
     fills: bool = False
@@ -73,7 +70,7 @@ class Agents:
     async def _ask_all(
         self, nodes: Mapping[str, NodeFacts]
     ) -> tuple[dict[str, Reading], dict[str, list[str]]]:
-        """The readings, and the other nodes by cause."""
+        """Returns the readings, and the names of the other nodes by cause."""
         readings, failures = dict[str, Reading](), defaultdict(list)
         # Dead agents come last and take turns, so they cannot use up the time of the others.
         queue = iter(sorted(nodes.values(), key=lambda node: self._failed_at.get(node.name, 0)))
@@ -103,9 +100,7 @@ class Agents:
         host = f"[{address}]" if address.version == 6 else address
         url = f"http://{host}:{self._port}/load"
         body = await download(session, url, self._timeout_s, _MAX_BYTES)
-        if (version := decode(body, _Versioned, "an agent's").version) != _VERSION:
-            raise SourceError(f"its /load has version {version}, not {_VERSION}")
-        load = decode(body, _Load, "an agent's")
+        load = decode(body, _Load, "version 1 of an agent's /load")
         if load.node != node.name:
             raise SourceError("the agent of another node answers at its address")
         uses = list(zip((load.cpu, load.memory), node.capacity, strict=True))
@@ -123,7 +118,7 @@ class Agents:
 
 
 class AgentsWithFallback:
-    """For a cluster in which only some nodes have an agent."""
+    """Asks the agents, and another source about the nodes that have none."""
 
     name = AGENTS
 

@@ -32,13 +32,12 @@ class Poller:
         self.failure: str | None = None  # Why the last round gave nothing.
         self.problems: tuple[str, ...] = ()  # Of the last round that was delivered.
         self.rounds = 0  # That were delivered.
-        self.failures = 0
 
     def stop(self) -> None:
         self._stopping.set()
 
     def poll(self) -> float:
-        """One round. Returns the time from its start to the next one's."""
+        """Runs one round, and returns the time from its start to the next one's."""
         try:
             # The watch that fills the mapping goes on meanwhile.
             if not (nodes := dict(self._nodes())):
@@ -68,7 +67,6 @@ class Poller:
             name = self._source.name
             log.warning("no metrics from %s: %s", name, failure, exc_info=not is_foreseen)
         self.failure = failure
-        self.failures += 1
 
     def _note_success(self, found: Round) -> None:
         name = self._source.name

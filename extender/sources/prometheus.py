@@ -10,7 +10,7 @@ from extender.sources.flags import PROMETHEUS
 from extender.sources.hosts import Hosts
 from extender.sources.model import Round, SourceError, Stat
 from kube.durations import in_one_unit
-from kube.sources.prometheus import PromQl, Sample
+from kube.sources.prometheus import PromQl, Sample, samples_of, vector_of
 from kube.text import excerpt, quoted
 
 # A range can follow only a selector. Anything else needs a subquery.
@@ -39,13 +39,13 @@ class Prometheus:
 
     def _resource(self, resource: str, hosts: Hosts, problems: list[str]) -> dict[str, Timed]:
         queries, asked_at = self._queries[resource], time.time()
-        answers = self._client.query_all(queries)
-        failed = [
-            f"the {resource} query `{excerpt(query)}` failed: {answer}"
-            for query, answer in zip(queries, answers, strict=True)
-            if isinstance(answer, SourceError)
-        ]
-        latest, means, deviations, times = map(_by_labels, answers)
+        latest, means, deviations, times = results = [_Series() for _ in queries]
+        answers, failed = self._client.ask_all(queries), []
+        for query, answer, series in zip(queries, answers, results, strict=True):
+            try:
+                series |= _by_labels(answer)
+            except SourceError as error:
+                failed.append(f"the {resource} query `{excerpt(query)}` failed: {error}")
         found: dict[str, Timed] = {}
         for labels, sample in (means | latest).items():
             node = hosts.node_of(sample.labels.get(self._node_label, ""))
@@ -79,7 +79,7 @@ class Prometheus:
 
 
 def _queries(expression: str, window_s: int) -> tuple[str, str, str, str]:
-    """For the latest value, the mean, the deviation and the time of the last sample."""
+    """Returns the queries for the latest value, mean, deviation and time of the last sample."""
     window = in_one_unit(window_s)
     steps = f"[{window}:{max(1, window_s // _SUBQUERY_STEPS)}s]"
     if _SELECTOR.fullmatch(expression):
@@ -96,10 +96,11 @@ def _queries(expression: str, window_s: int) -> tuple[str, str, str, str]:
     )
 
 
-def _by_labels(answer: list[Sample] | SourceError) -> _Series:
+def _by_labels(answer: bytes | SourceError) -> _Series:
     if isinstance(answer, SourceError):
-        return {}
-    return {frozenset(p for p in s.labels.items() if p[0] != "__name__"): s for s in answer}
+        raise answer
+    samples = samples_of(vector_of(answer))
+    return {frozenset(p for p in s.labels.items() if p[0] != "__name__"): s for s in samples}
 
 
 def _percent(series: _Series, labels: _Labels) -> float | None:

@@ -66,7 +66,7 @@ class SignalFx:
         return round_of(found["cpu"], found["memory"], problems)
 
     def _ask(self, query: str, hosts: Hosts) -> tuple[dict[str, Timed], str | None]:
-        """The figures by node, and what is wrong with them."""
+        """Returns the figures by node, and what is wrong with them."""
         end_ms = int(time.time() * 1000)
         span = {"startMs": end_ms - self._window_ms, "endMs": end_ms, "resolution": _RESOLUTION_MS}
         body = self._endpoint.get(
@@ -80,11 +80,7 @@ class SignalFx:
         found: dict[str, Timed] = {}
         for series in search.results:
             host = series.dimensions.host or "" if series.dimensions else ""
-            node = (
-                hosts.node_of(host)
-                or hosts.node_of(host.removesuffix(self._host_suffix))
-                or hosts.node_of(host.partition(".")[0])
-            )
+            node = hosts.node_of(host) or hosts.node_of(host.removesuffix(self._host_suffix))
             known = sorted(
                 (min(at_ms, end_ms) / 1000, figure)
                 for at_ms, value in points.data.get(series.id, ())
@@ -99,5 +95,5 @@ class SignalFx:
 
 
 def _escaped(text: str) -> str:
-    """As one term of a Lucene-style query. An ordinary name stays as load-watcher sends it."""
+    """Makes one term of a Lucene-style query. An ordinary name stays as it is."""
     return _RESERVED.sub(r"\\\g<0>", text)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from extender.nodes import RESOURCES
 from extender.strategies.file import PluginConfigError, documents_in
 from extender.strategies.least_loaded import LeastLoaded
 from extender.strategies.load_variation import LoadVariationRiskBalancing
@@ -20,7 +21,6 @@ POWER_MODEL_VARIABLE = "NODE_POWER_MODEL"
 # Far beyond any use, and low enough that no formula overflows.
 _LARGEST = 1e9
 _LARGEST_EXPONENT = 5
-_RESOURCES = ("cpu", "memory")
 
 Fields = Mapping[str, Value]
 
@@ -53,7 +53,7 @@ def _target_load_packing(fields: Fields, warnings: list[str]) -> Strategy:
         raise fields["targetUtilization"].expected("a percentage of at most 100")
     millicores = default.default_millicores
     requests = fields.get("defaultRequests")
-    if requests and (cpu := requests.fields(_RESOURCES).get("cpu")):
+    if requests and (cpu := requests.fields(RESOURCES).get("cpu")):
         text = cpu.trimmed("a quantity such as 500m")
         try:
             millicores = milli(text)
@@ -78,7 +78,7 @@ def _load_variation(fields: Fields, warnings: list[str]) -> Strategy:
 def _low_risk(fields: Fields, warnings: list[str]) -> Strategy:
     default = LowRiskOverCommitment()
     given = fields.get("riskLimitWeights")
-    weights = given.fields(_RESOURCES) if given else {}
+    weights = given.fields(RESOURCES) if given else {}
     return LowRiskOverCommitment(
         _whole(fields.get("smoothingWindowSize"), default.smoothing_window),
         _number(weights.get("cpu"), default.cpu_limit_weight, lambda n: 0 <= n <= 1),

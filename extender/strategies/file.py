@@ -1,19 +1,16 @@
 """Opens a file of a strategy's arguments, and puts its name on what is wrong in it."""
 
-import re
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kube.document.errors import DocumentError
-from kube.document.syntax import Limits, read_documents
+from kube.document.syntax import Limits, read_documents, text_of_file
 from kube.document.values import Value, Warnings
 
 MAX_BYTES = 2 * 2**20
 
 _LIMITS = Limits(depth=32, values=100_000)  # A power model for 5,000 nodes has 40,000.
-_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 
 
 class PluginConfigError(ValueError):
@@ -22,7 +19,7 @@ class PluginConfigError(ValueError):
 
 @contextmanager
 def documents_in(file: Path | None, warnings: list[str]) -> Iterator[list[Value]]:
-    """Use the values within the block: their warnings are added to the list when it ends."""
+    """Yields the documents. Their warnings are added to the list when the block ends."""
     found = Warnings()
     try:
         roots = read_documents(_text_of(file), _LIMITS) if file else []
@@ -40,8 +37,4 @@ def _text_of(file: Path) -> str:
         raise PluginConfigError(f"{file}: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise PluginConfigError(f"{file}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-    # A stray accent in a comment should not stop the extender.
-    text = content.decode("utf-8-sig", errors="replace")
-    # As pasted from a web page: indented, with no-break spaces, or in a Markdown fence.
-    text = textwrap.dedent(re.sub(r"\r\n?", "\n", text).replace("\xa0", " "))
-    return _FENCE.sub("", text)
+    return text_of_file(content)

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from extender.strategies.model import Candidates, Demand, Floats
+from extender.strategies.model import Candidates, Demand, Floats, Strategy
 from kube.objects import Pod
 
 _MEMORY_SPAN = 0.99  # All of memory counts for less than one percent of CPU.
 _ROUNDING_ERROR = 1e-9  # 0.29 * 100 is just under 29.
 
 
-class LeastLoaded:
-    def load_of(self, pod: Pod) -> None:
-        return None
-
+class LeastLoaded(Strategy):
     def scores(self, pod: Pod, demand: Demand, nodes: Candidates) -> Floats:
         cpu, memory = np.clip(nodes.now, 0.0, 100.0)
         # In whole percent, or memory would never decide. Unknown memory counts as full.

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender.strategies.arithmetic import clamped, column, lacking, rounded, share
-from extender.strategies.model import Candidates, Demand, Floats
+from extender.strategies.model import Candidates, Demand, Floats, Strategy
 from kube.objects import Pod
 
 
 @dataclass(frozen=True)
-class LoadVariationRiskBalancing:
+class LoadVariationRiskBalancing(Strategy):
     margin: float = 1
     sensitivity: float = 1
-
-    def load_of(self, pod: Pod) -> None:
-        return None
 
     def scores(self, pod: Pod, demand: Demand, nodes: Candidates) -> Floats:
         asked = share(column(demand.requests), nodes.allocatable)

@@ -8,7 +8,7 @@ import numpy as np
 from extender.strategies.arithmetic import clamped, column, lacking, rounded, share
 from extender.strategies.beta import beta_cdf
 from extender.strategies.memo import RowMemo
-from extender.strategies.model import Candidates, Demand, Floats
+from extender.strategies.model import Candidates, Demand, Floats, Strategy
 from kube.objects import Pod
 
 _MAX_VARIANCE_SHARE = 0.99  # Of the variance at which no beta distribution has the mean.
@@ -16,14 +16,11 @@ _NO_DEVIATION = 1e-12
 
 
 @dataclass(frozen=True)
-class LowRiskOverCommitment:
+class LowRiskOverCommitment(Strategy):
     smoothing_window: int = 5
     cpu_limit_weight: float = 0.5
     memory_limit_weight: float = 0.5
     _load_risks: RowMemo = field(default_factory=RowMemo, init=False, repr=False, compare=False)
-
-    def load_of(self, pod: Pod) -> None:
-        return None
 
     def scores(self, pod: Pod, demand: Demand, nodes: Candidates) -> Floats:
         unknown = lacking(nodes.mean)
@@ -33,7 +30,7 @@ class LowRiskOverCommitment:
         return np.where(unknown, np.nan, rounded(100 * (1 - np.maximum(cpu, memory))))
 
     def risks(self, demand: Demand, nodes: Candidates) -> Floats:
-        """From 0 to 1, for each resource of each node."""
+        """Returns the risk, from 0 to 1, for each resource of each node."""
         requests = np.minimum(nodes.requests + column(demand.requests), nodes.allocatable)
         limits = nodes.limits + column(demand.limits)
         limit_risk = share(np.maximum(limits - nodes.allocatable, 0.0), limits - requests)
@@ -45,7 +42,7 @@ class LowRiskOverCommitment:
     def _load_risk(
         self, mean: Floats, deviation: Floats, allocatable: Floats, requests: Floats, limits: Floats
     ) -> Floats:
-        """The chance that use exceeds the requests. It does not depend on the new pod."""
+        """Returns the chance that use exceeds the requests, whatever the new pod is."""
         mu = np.minimum(np.fmax(mean / 100, 0.0), 1.0) * (allocatable > 0)
         sigma = np.minimum(np.fmax(deviation / 100, 0.0), 1.0) * math.sqrt(self.smoothing_window)
         sigma = np.minimum(sigma, np.sqrt(_MAX_VARIANCE_SHARE * mu * (1 - mu)))

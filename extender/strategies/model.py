@@ -1,7 +1,7 @@
 """What a strategy is given, and what it gives."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -41,9 +41,11 @@ class Candidates:
     deviation: Floats
 
 
-class Strategy(Protocol):
+class Strategy(ABC):
     def load_of(self, pod: Pod) -> tuple[int, int] | None:
-        """What the strategy takes a pod to add, where that is not `Demand.load`. Any thread."""
+        """Returns what a pod is taken to add, if not `Demand.load`. Any thread may call it."""
+        return None
 
+    @abstractmethod
     def scores(self, pod: Pod, demand: Demand, nodes: Candidates) -> Floats:
-        """From 0 to 100, the higher the better. NaN for a node that cannot be judged."""
+        """Scores each node from 0 to 100, the best highest, or NaN if it cannot be judged."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender.strategies.arithmetic import rounded, share
-from extender.strategies.model import Candidates, Demand, Floats
+from extender.strategies.model import Candidates, Demand, Floats, Strategy
 from kube.objects import Container, Pod
 from kube.requests import declared, effective_request
 
 
 @dataclass(frozen=True)
-class TargetLoadPacking:
+class TargetLoadPacking(Strategy):
     target_percent: float = 40
     default_millicores: int = 1000
     requests_multiplier: float = 1.5

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from extender.sources.model import Reading, Source, SourceError, Stat
-from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, split
+from extender.telemetry.columns import NO_ROW, Answers, Column, Roster
 from extender.telemetry.pacing import in_turns
 
 Readings = Callable[[Roster], Mapping[str, Reading]]  # Raises SourceError.
@@ -30,7 +30,7 @@ class AgentMetrics:
 
 
 def asking(agents: Source) -> Readings:
-    """An agent that misses a round keeps its last reading, until that expires."""
+    """Asks the agents. One that misses a round keeps its last reading, until that expires."""
     last: dict[str, Reading] = {}
 
     def readings(roster: Roster) -> Mapping[str, Reading]:
@@ -43,7 +43,7 @@ def asking(agents: Source) -> Readings:
 
 
 def sharing(latest: Callable[[], Mapping[str, Reading]]) -> Readings:
-    """For when the load-aware extender asks the agents anyway."""
+    """Reuses the readings of a load-aware extender that asks the agents anyway."""
 
     def readings(_: Roster) -> Mapping[str, Reading]:
         if found := latest():
@@ -56,7 +56,7 @@ def sharing(latest: Callable[[], Mapping[str, Reading]]) -> Readings:
 def _column(field: str, readings: list[tuple[str, Reading]], roster: Roster) -> Column:
     parts = (
         [
-            (roster.rows.get(name, NO_ROW), *split(_latest(figure)), reading.sampled_at)
+            (roster.rows.get(name, NO_ROW), _latest(figure), reading.sampled_at)
             for name, reading in part
             if (figure := getattr(reading, field)) is not None
         ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 from itertools import repeat
 from typing import Protocol, Self
@@ -13,14 +12,14 @@ from numpy.typing import NDArray
 from extender.nodes import NodeFacts
 from extender.sources.model import SourceError
 from extender.strategies.model import Floats, Rows
-from kube.quantity import INT64_MAX
 
 Mask = NDArray[np.bool_]
-Wholes = NDArray[np.int64]
-Value = tuple[int, int, float, float]  # Row, whole part, rest, and Unix time of the sample.
+# A float64 would take 2**53 + 1 for 2**53. Linux's long double holds every 64-bit integer.
+Number = np.longdouble
+Value = tuple[int, Number | float, float]  # Row, number, and Unix time of the sample.
 
 NO_ROW = 0  # Stands for every unknown node, and never has a value.
-_VALUE = np.dtype([("row", np.intp), ("whole", np.int64), ("rest", float), ("at", float)])
+_VALUE = np.dtype([("row", np.intp), ("number", Number), ("at", float)])
 
 
 class Roster:
@@ -38,38 +37,22 @@ class Roster:
         return np.fromiter(map(self.rows.get, names, repeat(NO_ROW)), np.intp, len(names))
 
 
-def split(number: float | Decimal) -> tuple[int, float]:
-    """A float alone would take 2**53 + 1 for 2**53. These pairs sort as their numbers do."""
-    if -INT64_MAX - 1 <= number <= INT64_MAX:
-        whole = int(number)
-    else:
-        whole = INT64_MAX if number > 0 else -INT64_MAX - 1
-        number = Decimal(number)
-    return whole, float(number - whole)
-
-
-def is_above(whole: Wholes, rest: Floats, other: Wholes | int, other_rest: Floats | int) -> Mask:
-    return np.asarray((whole > other) | ((whole == other) & (rest > other_rest)))
-
-
 @dataclass(frozen=True, eq=False)
 class Column:
-    whole: Wholes
-    rest: Floats
+    numbers: NDArray[Number]
     sampled_at: Floats  # Minus infinity without a value.
 
     @classmethod
     def of(cls, roster: Roster, parts: Iterable[list[Value]] = ()) -> Self:
-        """Of several values for one node, the largest counts."""
+        """Puts the values in their rows. Of several values for one node, the largest counts."""
         found = np.concatenate([np.empty(0, _VALUE), *(np.array(part, _VALUE) for part in parts)])
         found = found[found["row"] != NO_ROW]
         if np.bincount(found["row"], minlength=1).max() > 1:
-            found = found[np.lexsort((found["rest"], found["whole"], found["row"]))]
+            found = found[np.lexsort((found["number"], found["row"]))]
             found = found[np.diff(found["row"], append=-1) != 0]
-        size, rows = len(roster), found["row"]
-        whole, rest, at = np.zeros(size, np.int64), np.zeros(size), np.full(size, -np.inf)
-        whole[rows], rest[rows], at[rows] = found["whole"], found["rest"], found["at"]
-        return cls(whole, rest, at)
+        numbers, at = np.zeros(len(roster), Number), np.full(len(roster), -np.inf)
+        numbers[found["row"]], at[found["row"]] = found["number"], found["at"]
+        return cls(numbers, at)
 
     @cached_property
     def known(self) -> Mask:
@@ -77,20 +60,16 @@ class Column:
 
     @cached_property
     def ranks(self) -> NDArray[np.int32]:
-        """From 0 for the smallest value. Equal values share one, and none is skipped."""
-        order = np.lexsort((self.rest, self.whole))
-        whole, rest = self.whole[order], self.rest[order]
-        ranks = np.zeros(len(order), np.int32)
-        ranks[order[1:]] = np.cumsum((whole[1:] != whole[:-1]) | (rest[1:] != rest[:-1]))
-        return ranks
+        """Each node's rank, from 0 for the smallest value. Equal values share one."""
+        return np.unique(self.numbers, return_inverse=True)[1].astype(np.int32)
 
     def taken(self, rows: Rows) -> "Column":
-        return Column(self.whole[rows], self.rest[rows], self.sampled_at[rows])
+        return Column(self.numbers[rows], self.sampled_at[rows])
 
     def since(self, oldest: float) -> "Column":
         if not (is_old := self.known & (self.sampled_at < oldest)).any():
             return self
-        return Column(self.whole, self.rest, np.where(is_old, -np.inf, self.sampled_at))
+        return Column(self.numbers, np.where(is_old, -np.inf, self.sampled_at))
 
 
 Answers = Iterator[tuple[str, Column | SourceError]]
@@ -98,7 +77,7 @@ Answers = Iterator[tuple[str, Column | SourceError]]
 
 class MetricSource(Protocol):
     def read(self, metrics: Sequence[str], roster: Roster) -> Answers:
-        """Blocks for a bounded time. A metric that does not exist gives an empty column.
+        """Yields each metric within a bounded time. One that does not exist has an empty column.
 
         Raises SourceError if the remaining metrics cannot be read either.
         """

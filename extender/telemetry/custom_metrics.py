@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import lru_cache
 from http import HTTPStatus
 
 from kubernetes.utils.quantity import parse_quantity
@@ -12,7 +11,7 @@ from msgspec import Raw, Struct
 
 from extender.sources.model import SourceError
 from extender.sources.relayed import get_relayed
-from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value, split
+from extender.telemetry.columns import NO_ROW, Answers, Column, Number, Roster, Value
 from extender.telemetry.pacing import in_turns
 from kube.client import Api, ApiError
 from kube.sources.endpoint import decode
@@ -22,7 +21,7 @@ _GROUP = "/apis/custom.metrics.k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
 _MEANING = "a MetricValueList"
 _ITEMS_IN_A_TURN = 60
-_USUAL = re.compile(r"([0-9]{1,18})(m?)")
+_USUAL = re.compile(r"[0-9]{1,18}m?")
 _QUANTITY = re.compile(r"[-+]?[0-9.]{1,40}([eE][-+]?[0-9]{1,3}|[a-zA-Z]{0,2})")
 _HINTS = {
     403: "; the extender's account must be allowed to read custom.metrics.k8s.io",
@@ -70,7 +69,7 @@ class CustomMetrics:
                 yield metric, Column.of(roster) if is_unknown else _explained(error)
 
     def _discover(self) -> str:
-        """In every round, since an adapter may be replaced by one of the other version."""
+        """Finds the version to ask. That is done in every round, as the adapter may be replaced."""
         try:
             group = decode(get_relayed(self._api, _GROUP), _Group, "an APIGroup")
         except ApiError as error:
@@ -91,25 +90,19 @@ def _values(items: list[Raw], roster: Roster) -> Iterator[list[Value]]:
         yield [
             (
                 roster.rows.get(item.described_object.name, NO_ROW),
-                *number,
+                number,
                 min(now, item.timestamp.timestamp()) if item.timestamp else now,
             )
             for item in decode(b"[%b]" % b",".join(part), list[_Item], _MEANING)
-            if (number := quantity(str(item.value)))
+            if (number := quantity(str(item.value))) is not None
         ]
 
 
-def quantity(text: str) -> tuple[int, float] | None:
-    """As `split` gives it, or None for what is no quantity."""
-    if usual := _USUAL.fullmatch(text):
-        whole, thousandths = divmod(int(usual[1]), 1000) if usual[2] else (int(usual[1]), 0)
-        return whole, thousandths / 1000
-    return _any_quantity(text) if _QUANTITY.fullmatch(text) else None
-
-
-@lru_cache(1024)
-def _any_quantity(text: str) -> tuple[int, float] | None:
+def quantity(text: str) -> Number | None:
+    """Returns the number that the text stands for, or None if it is no quantity."""
+    if _USUAL.fullmatch(text):  # This is several times as fast as `parse_quantity`.
+        return Number(text.replace("m", "e-3"))
     try:
-        return split(parse_quantity(text))
+        return Number(str(parse_quantity(text))) if _QUANTITY.fullmatch(text) else None
     except (ValueError, ArithmeticError):
         return None

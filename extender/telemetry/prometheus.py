@@ -9,9 +9,9 @@ from msgspec import Raw
 
 from extender.sources.hosts import Hosts
 from extender.sources.model import SourceError
-from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value, split
+from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value
 from extender.telemetry.pacing import in_turns
-from kube.sources.prometheus import PromQl, samples_of, series_of
+from kube.sources.prometheus import PromQl, samples_of, vector_of
 
 _AT_ONCE = 4
 _SERIES_IN_A_TURN = 60
@@ -34,7 +34,7 @@ class PrometheusMetrics:
                 yield name, answer if isinstance(answer, SourceError) else self._column(answer)
 
     def _query(self, metric: str) -> str:
-        """However many series a policy's metric has, one for each node comes back."""
+        """Builds a query that gives one series for each node, however many the metric has."""
         label = self._node_label
         label = label if _PLAIN_LABEL.fullmatch(label) else json.dumps(label)
         # Bare, a name with a dash would be a subtraction. An expression may end in a comment.
@@ -43,7 +43,7 @@ class PrometheusMetrics:
 
     def _column(self, body: bytes) -> Column | SourceError:
         try:
-            series = series_of(body)
+            series = vector_of(body)
             column = Column.of(self._roster, self._values(series))
         except SourceError as error:
             return error
@@ -58,8 +58,8 @@ class PrometheusMetrics:
         now, label, rows = time.time(), self._node_label, self._rows
         for part in in_turns(series, _SERIES_IN_A_TURN):
             yield [
-                (rows.get(host := s.labels.get(label, "")) or self._row(host), *split(s.value), now)
-                for s in samples_of(b"[%b]" % b",".join(part))
+                (rows.get(host := s.labels.get(label, "")) or self._row(host), s.value, now)
+                for s in samples_of(part)
             ]
 
     def _row(self, host: str) -> int:

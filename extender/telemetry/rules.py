@@ -6,13 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.telemetry.columns import Column, Mask, is_above
+from extender.telemetry.columns import Column, Mask, Number
 from extender.telemetry.policy import Label, Rule, Strategy
 
 Columns = Mapping[str, Column]
 Ranks = NDArray[np.int32]
 
 UNRANKED = -1
+_COMPARISONS = {"LessThan": np.less, "GreaterThan": np.greater, "Equals": np.equal}
 
 
 def matches(strategy: Strategy, columns: Columns, size: int) -> Mask:
@@ -23,7 +24,7 @@ def matches(strategy: Strategy, columns: Columns, size: int) -> Mask:
 
 
 def ranks(strategy: Strategy, columns: Columns, size: int) -> Ranks:
-    """The lowest is the best."""
+    """Ranks the nodes by the first rule. The lowest rank is the best."""
     if not strategy.rules:
         return np.full(size, UNRANKED, np.int32)
     rule = strategy.rules[0]
@@ -36,7 +37,7 @@ def ranks(strategy: Strategy, columns: Columns, size: int) -> Ranks:
 
 
 def labels(strategy: Strategy, columns: Columns, size: int) -> dict[Label, Mask]:
-    """The nodes that get each label."""
+    """Returns the nodes that get each label."""
     claims = defaultdict[str, list[tuple[Rule, str]]](list)
     for rule in strategy.rules:
         for key, value in rule.labels:
@@ -54,26 +55,20 @@ def labels(strategy: Strategy, columns: Columns, size: int) -> dict[Label, Mask]
 
 
 def _contest(rules: list[Rule], columns: Columns, size: int) -> tuple[Ranks, Mask]:
-    """Which of the rules for one key wins on each node, and where their operators differ."""
-    winner, whole, rest = np.full(size, -1, np.int32), np.zeros(size, np.int64), np.zeros(size)
+    """Returns the rule that wins the key on each node, and the nodes where operators differ."""
+    winner, best = np.full(size, -1, np.int32), np.zeros(size, Number)
     by_operator = defaultdict[str, Mask](lambda: np.zeros(size, bool))
     for number, rule in enumerate(rules):
         column = columns[rule.metric]
         holds, wins = _holds(rule, column), winner < 0
         by_operator[rule.operator] |= holds
-        if rule.operator == "GreaterThan":
-            wins |= is_above(column.whole, column.rest, whole, rest)
-        elif rule.operator == "LessThan":
-            wins |= is_above(whole, rest, column.whole, column.rest)
+        if rule.operator != "Equals":
+            wins |= _COMPARISONS[rule.operator](column.numbers, best)
         wins &= holds
-        for best, own in ((winner, number), (whole, column.whole), (rest, column.rest)):
-            np.copyto(best, own, where=wins)
+        winner[wins], best[wins] = number, column.numbers[wins]
     return winner, np.sum(list(by_operator.values()), axis=0) > 1
 
 
 def _holds(rule: Rule, column: Column) -> Mask:
-    equal: Mask = (column.whole == rule.target) & (column.rest == 0)
-    if rule.operator == "Equals":
-        return column.known & equal
-    above = is_above(column.whole, column.rest, rule.target, 0)
-    return column.known & (above if rule.operator == "GreaterThan" else ~(above | equal))
+    compared: Mask = _COMPARISONS[rule.operator](column.numbers, Number(rule.target))
+    return column.known & compared

@@ -79,7 +79,7 @@ class TelemetryVerbs:
         return preemption.reply(proposal, compress(names, (~violates).tolist()))
 
     async def prioritize(self, body: bytes) -> bytes:
-        """The best first, and without the nodes that lack the metric."""
+        """Scores by rank among the candidates, and leaves out the nodes that lack the metric."""
         request = protocol.read_request(body)
         try:
             roster, verdict = self._verdict_for(request.pod, is_filter=False)
@@ -88,12 +88,9 @@ class TelemetryVerbs:
         rows = roster.rows_of(request.names)
         rows = rows[verdict.ranks[rows] != UNRANKED]
         ranks = verdict.ranks[rows]
-        best = np.bincount(ranks).nonzero()[0][:_BEST_SCORE].tolist()
-        groups = [(_BEST_SCORE - place, ranks == rank) for place, rank in enumerate(best)]
-        if len(best) == _BEST_SCORE:
-            groups.append((0, ranks > best[-1]))
-        parts = (_entries(roster.names[rows[which]].tolist(), score) for score, which in groups)
-        return f"[{','.join(filter(None, parts))}]".encode()
+        best = np.bincount(ranks).nonzero()[0][:_BEST_SCORE]
+        scores = _BEST_SCORE - np.searchsorted(best, ranks)
+        return protocol.priorities_reply(roster.names[rows].tolist(), scores.tolist())
 
     def _verdict_for(self, pod: Pod, is_filter: bool) -> tuple[Roster, Verdict]:
         if not (name := pod.metadata.labels.get(POLICY_LABEL)):
@@ -118,9 +115,3 @@ class TelemetryVerbs:
 def _is_exempt(pod: Pod, standing: Standing) -> bool:
     """An essential pod is held back only by a policy that it asks for itself."""
     return standing.is_essential and not pod.metadata.labels.get(POLICY_LABEL)
-
-
-def _entries(names: list[str], score: int) -> str:
-    """These names are the API server's, which allows nothing that needs an escape."""
-    start, end = '{"Host":"', f'","Score":{score}}}'
-    return start + f"{end},{start}".join(names) + end if names else ""

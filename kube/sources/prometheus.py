@@ -48,47 +48,30 @@ class PromQl:
         requests = [("/api/v1/query", {"query": each, "timeout": timeout}) for each in expressions]
         return self._endpoint.get_all(requests)
 
-    def query_all(self, expressions: Sequence[str]) -> list[list[Sample] | SourceError]:
-        return [
-            answer if isinstance(answer, SourceError) else _samples(answer)
-            for answer in self.ask_all(expressions)
-        ]
-
     def query_range(self, parameters: Mapping[str, str]) -> tuple[list[Series], list[str]]:
-        """The series, and the server's warnings. Raises SourceError."""
+        """Returns the series, and the server's warnings. Raises SourceError."""
         answer = decode(self._endpoint.get("/api/v1/query_range", parameters), _Answer, _MEANING)
         return decode(bytes(answer.data.result), list[Series], _MEANING), answer.warnings or []
 
 
 def number(text: str) -> float:
-    """A sample's value, which may be NaN or infinite. Raises SourceError."""
+    """Reads a sample's value, which may be NaN or infinite. Raises SourceError."""
     try:
         return float(text)
     except ValueError:
         raise SourceError(f"the answer has {quoted(text)} for a number") from None
 
 
-def series_of(body: bytes) -> list[Raw]:
-    """For a caller that decodes a long answer in parts. Raises SourceError."""
-    return decode(_vector(body), list[Raw], _MEANING)
-
-
-def samples_of(series: bytes) -> list[Sample]:
-    """From a JSON array, without values that are NaN or infinite. Raises SourceError."""
-    found = decode(series, list[Series], _MEANING)
-    samples = [Sample(s.metric, s.value[0], number(s.value[1])) for s in found if s.value]
-    return [sample for sample in samples if isfinite(sample.value)]
-
-
-def _vector(body: bytes) -> bytes:
+def vector_of(body: bytes) -> list[Raw]:
+    """Returns an instant query's series undecoded, for `samples_of`. Raises SourceError."""
     data = decode(body, _Answer, _MEANING).data
     if data.result_type != "vector":
         raise SourceError(f"the result is a {quoted(data.result_type)}, not an instant vector")
-    return bytes(data.result)
+    return decode(bytes(data.result), list[Raw], _MEANING)
 
 
-def _samples(body: bytes) -> list[Sample] | SourceError:
-    try:
-        return samples_of(_vector(body))
-    except SourceError as error:
-        return error
+def samples_of(series: Sequence[Raw]) -> list[Sample]:
+    """Decodes series, and leaves out values that are NaN or infinite. Raises SourceError."""
+    found = decode(b"[%b]" % b",".join(series), list[Series], _MEANING)
+    samples = [Sample(s.metric, s.value[0], number(s.value[1])) for s in found if s.value]
+    return [sample for sample in samples if isfinite(sample.value)]

@@ -46,10 +46,7 @@ SAVINGS = {
     "windows": lambda shape: yaml.dump(shape).replace("\n", "\r\n").encode("utf-8-sig"),
     "json with comments": lambda shape: f"// ours\n{json.dumps(shape)}\n  // end".encode(),
     "yaml in brackets": lambda shape: yaml.dump(shape, default_flow_style=True).encode(),
-    "latin-1 comment": lambda shape: f"# für Köln\n{yaml.dump(shape)}".encode("latin-1"),
-    "fenced": lambda shape: f"```yaml\n{yaml.dump(shape)}```\n".encode(),
-    "indented": lambda shape: textwrap.indent(f"---\n{yaml.dump(shape)}---\n", "    ").encode(),
-    "from a web page": lambda shape: yaml.dump(shape).replace(" ", "\xa0").encode(),
+    "indented": lambda shape: textwrap.indent(yaml.dump(shape), "    ").encode(),
 }
 
 
@@ -173,6 +170,8 @@ REFUSED = [
     ("watcherAddress: [a]", "expected text, found a list"),
     ("targetUtilization: 1\n---\ntargetUtilization: 2", "other arguments at line 1"),
     ("kind: ConfigMap\ndata: {}", "this is a ConfigMap"),
+    ("a: 1\n# für".encode("latin-1"), "line 2: not valid UTF-8"),
+    ("```yaml\na: 1\n```", "line 1: invalid JSON or YAML"),
     ("just words", "expected an object"),
     ("args:\n\ta: 1", "line 2: invalid JSON or YAML"),
     ('{"a": ', "line 1: invalid JSON or YAML"),

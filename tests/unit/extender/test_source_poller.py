@@ -28,7 +28,7 @@ def test_it_retries_sooner_and_says_each_thing_once(caplog):
     source = Scripted(GOOD, *[down] * 6, partly, partly, GOOD, down)
     poller = Poller(source, 10, lambda: facts("n"), delivered.append)
     assert [poller.poll() for _ in range(11)] == [10, 1, 2, 4, 8, 10, 10, 10, 10, 10, 1]
-    assert (poller.rounds, poller.failures, poller.failure) == (4, 7, "down")
+    assert (poller.rounds, poller.failure) == (4, "down")
     assert delivered == [GOOD, partly, partly, GOOD]
     assert caplog.messages == [
         "Script gives metrics, for 1 nodes",
@@ -50,4 +50,4 @@ def test_the_thread_waits_for_nodes_and_survives_a_bug():
     finally:
         poller.stop()
         poller.thread.join()
-    assert (poller.failures, poller.failure) == (1, None)
+    assert poller.failure is None

@@ -18,7 +18,7 @@ from extender.sources.model import SourceError, Stat
 from extender.sources.window import Windows
 from kube.sources.credentials import Token
 from kube.sources.endpoint import Endpoint
-from kube.sources.prometheus import PromQl
+from kube.sources.prometheus import PromQl, samples_of, vector_of
 from lab.standins import load_watcher, signalfx
 from lab.standins.server import Reply, StandIn
 from tests.unit.extender.test_source_choice import facts, source_from
@@ -79,7 +79,8 @@ def test_an_instant_query_keeps_its_text_and_drops_what_is_no_number():
     result = [{"metric": {"n": v}, "value": [7, v]} for v in ("NaN", "+Inf", "1.5")]
     with Canned({"data": {"resultType": "vector", "result": result}}).serving() as server:
         query = 'a{b="c&d=%41;#é"} + 1'
-        ((sample,),) = PromQl(Endpoint(server.url)).query_all([query])
+        (answer,) = PromQl(Endpoint(server.url)).ask_all([query])
+        (sample,) = samples_of(vector_of(answer))
         assert (sample.labels, sample.evaluated_at, sample.value) == ({"n": "1.5"}, 7, 1.5)
         assert server.requests[0].query["query"] == query
 
@@ -291,7 +292,11 @@ def test_an_agent_at_an_ipv6_address():
     ("reply", "cause"),
     [
         (Reply(load_of("someone")), "the agent of another node answers at its address"),
-        (Reply({"version": 2}), "its /load has version 2, not 1"),
+        (
+            Reply(load_of("bad", version=2)),
+            "the answer is not version 1 of an agent's /load: "
+            "Invalid enum value 2 - at `$.version`",
+        ),
         (Reply(load_of("bad", cpu={}, memory={})), "it has no figures"),
         (Reply(b"not found", 404), "HTTP 404: not found"),
         (Reply(b" " * 5000), "the answer is larger than 4096 bytes"),
