@@ -1,17 +1,21 @@
 """Finds the configuration that an agent would run on, and holds it against measured use."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Set
+from datetime import datetime
 from typing import NamedTuple
 
-from agent.config.document import ConfigError, parse
+from agent.config.document import parse
 from agent.config.sections import RESOURCES, Config
 from agent.model.names import CONFIGMAP_KEY, CONFIGMAP_NAME, CPU
+from agent.observe.configuration import Configuration
 from agent.policy import modes
 from agent.policy.options import Feature
 from agent.policy.overrides import with_annotations
 from agent.policy.pressure.state import Threshold
-from ctl.doctor.facts import Facts
+from agent.store.last_config import LastConfig
+from ctl.doctor.facts import ClusterFacts, Facts, StateFacts
 from ctl.doctor.findings import Finding, Verdict
+from kube.objects import ConfigMap
 
 _HARVESTING = (Feature.OVERSUBSCRIPTION, Feature.EVICTION)
 _CORRECT = "Correct the ConfigMap; pumice config check FILE tests it"
@@ -24,7 +28,7 @@ class InForce(NamedTuple):
 
 
 def in_force(facts: Facts) -> InForce:
-    valid, findings = _merged(facts)
+    valid, findings = merged(facts.cluster, facts.state, facts.namespace, facts.at)
     config = valid or Config()
     if node := facts.cluster.node:
         config, problems = with_annotations(config, node.annotations)
@@ -37,55 +41,37 @@ def in_force(facts: Facts) -> InForce:
     return InForce(config, valid is not None, findings)
 
 
-def _merged(facts: Facts) -> tuple[Config | None, list[Finding]]:
-    cluster, name = facts.cluster, f"{facts.namespace}/{CONFIGMAP_NAME}"
-    labels = cluster.node.labels if cluster.node else {}
-    last_good = _last_good(facts, labels)
+def merged(
+    cluster: ClusterFacts, state: StateFacts, namespace: str, at: datetime
+) -> tuple[Config | None, list[Finding]]:
+    """Has the agent's own reader choose between the ConfigMap and the last good configuration."""
+    name, kept = f"{namespace}/{CONFIGMAP_NAME}", LastConfig(None)
+    if state.last_good_config is not None:
+        kept.keep(state.last_good_config, state.last_good_labels)
+    reader, labels = Configuration(kept), cluster.node.labels if cluster.node else {}
+    configmap = None if cluster.configmap is None else ConfigMap(data=dict(cluster.configmap))
+    config = reader.current(configmap, labels, at.timestamp())
     if cluster.unreachable or "configmaps" in cluster.errors:
-        basis = "the agent's last good configuration" if last_good else "the defaults"
+        basis = "the agent's last good configuration" if config and reader.error else "the defaults"
         detail = f"The ConfigMap cannot be read, so this report assumes {basis}"
-        return last_good or Config(), [Finding("config", Verdict.UNKNOWN, detail)]
-    if cluster.configmap is None and last_good not in (None, Config()):
-        detail = f"{name} was deleted, so the agent keeps the last good configuration"
-        fix = "Create it again. For the defaults, give it an empty globalConfig"
-        return last_good, [Finding("config", Verdict.WARNING, detail, fix)]
-    if cluster.configmap is None:
+        return config or Config(), [Finding("config", Verdict.UNKNOWN, detail)]
+    if config is None:
+        detail = f"{name} cannot be used, so the agent only observes: {reader.error}"
+        return None, [Finding("config", Verdict.FAILS, detail, _CORRECT)]
+    if reader.error:
+        detail = f"{name} cannot be used, so the agent keeps the last good one: {reader.error}"
+        fix = _CORRECT if configmap else "Create it again. An empty globalConfig gives the defaults"
+        return config, [Finding("config", Verdict.WARNING, detail, fix)]
+    if configmap is None:
         detail = f"There is no ConfigMap {name}, so an agent starts with the defaults"
-        return Config(), [Finding("config", Verdict.WORKS, detail)]
-    text = cluster.configmap.get(CONFIGMAP_KEY)
-    result = f"it has no key {CONFIGMAP_KEY}" if text is None else _for_node(text, labels, facts)
-    if not isinstance(result, str):
-        config, warnings = result
-        findings = [Finding("config", Verdict.WARNING, warning, _CORRECT) for warning in warnings]
-        return config, [Finding("config", Verdict.WORKS, f"{name} is valid"), *findings]
-    if last_good:
-        detail = f"{name} is invalid, so the agent keeps the last good one: {result}"
-        return last_good, [Finding("config", Verdict.WARNING, detail, _CORRECT)]
-    detail = f"{name} is invalid, so the agent only observes: {result}"
-    return None, [Finding("config", Verdict.FAILS, detail, _CORRECT)]
-
-
-def _last_good(facts: Facts, labels: Mapping[str, str]) -> Config | None:
-    """Where today's labels select an invalid entry, the agent goes by the earlier ones."""
-    for chosen in (labels, facts.state.last_good_labels):
-        kept = _for_node(facts.state.last_good_config or "", chosen, facts)
-        if not isinstance(kept, str):
-            return kept[0]
-    return None
-
-
-def _for_node(
-    text: str, labels: Mapping[str, str], facts: Facts
-) -> tuple[Config, tuple[str, ...]] | str:
-    try:
-        document = parse(text)
-        return document.for_node(labels, facts.at.timestamp()), document.warnings
-    except ConfigError as error:
-        return str(error)
+        return config, [Finding("config", Verdict.WORKS, detail)]
+    warnings = parse(configmap.data[CONFIGMAP_KEY]).warnings
+    findings = [Finding("config", Verdict.WARNING, warning, _CORRECT) for warning in warnings]
+    return config, [Finding("config", Verdict.WORKS, f"{name} is valid"), *findings]
 
 
 def check(facts: Facts, config: Config, possible: Set[Feature]) -> Iterator[Finding]:
-    """`possible` are the features that are on once the node is labelled."""
+    """Judges the features in `possible`, which are on once the node is labelled."""
     percents, (policy, _) = _online_percents(facts), modes.chosen(facts.options, config)
     if Feature.EVICTION in possible:
         for resource, percent in percents.items():

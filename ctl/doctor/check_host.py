@@ -60,7 +60,7 @@ def _state_directory(facts: Facts) -> Iterator[Finding]:
     if state.problem:
         detail = f"The agent cannot keep its ledger in {state.path}: {state.problem}"
         fix = "Give --state-dir a writable directory that outlives the pod" + _selinux_hint(facts)
-        verdict = Verdict.WARNING if facts.dry_run else Verdict.FAILS
+        verdict = Verdict.WARNING if facts.options.dry_run else Verdict.FAILS
         yield Finding("state", verdict, detail, fix, EVERY_FEATURE)
     else:
         detail = f"{state.path} {'is writable' if state.exists else 'can be created'}"
@@ -150,16 +150,14 @@ def _threads(facts: Facts, cgroups: CgroupFacts, config: Config) -> Iterator[Fin
     if not cgroups.has_thread_times:
         detail = "This kernel does not count how long threads wait, so no harm can be seen"
         yield Finding("waits", Verdict.PARTLY, detail, "Use a kernel with CONFIG_SCHED_INFO", qos)
-    elif config.cpu_qos.back_off and not cgroups.has_cpusets:
+    elif config.cpu_qos.back_off and Knob.CPUS not in cgroups.knobs:
         detail = "Cgroups have no cpuset, so no core can be taken from batch work"
         yield Finding("waits", Verdict.PARTLY, detail, "Enable the cpuset controller", qos)
 
 
 def _yielding(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
-    qos, why_not = (
-        (Feature.CPU_QOS,),
-        yielding.why_not_tuned(cgroups.release, cgroups.why_untunable),
-    )
+    qos = (Feature.CPU_QOS,)
+    why_not = yielding.why_not_tuned(cgroups.release, cgroups.why_untunable)
     is_tuned = facts.options.tunes_host and not why_not
     manner = yielding.manner(cgroups.release, is_tuned)
     linux = "Linux {}.{}".format(*cgroups.release)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from agent.config.sections import Config
 from agent.model.mode import Mode
 from agent.model.names import CLEANUP_ANNOTATION, PAUSE_ANNOTATION
-from agent.policy.options import Options
 from agent.policy.situation import Situation
 from ctl.doctor.facts import Facts
 from ctl.doctor.findings import Finding, Verdict
@@ -15,7 +14,7 @@ def in_force(facts: Facts, config: Config, is_configured: bool) -> Mode:
     cluster = facts.cluster
     could_list_nodes = not cluster.unreachable and "nodes" not in cluster.errors
     return Situation.of(
-        Options(dry_run=facts.dry_run),
+        facts.options,
         config if is_configured else None,
         labels={},
         annotations=cluster.node.annotations if cluster.node else {},
@@ -25,7 +24,7 @@ def in_force(facts: Facts, config: Config, is_configured: bool) -> Mode:
 
 
 def _is_cleaning_up(facts: Facts) -> bool:
-    """Outside the agent's pod its name is unknown, so any pod of its namespace counts."""
+    """Looks at the agent's pod, or at any in its namespace where the pod's name is unknown."""
     return any(
         pod.asked_to_clean_up
         and not pod.finished
@@ -46,8 +45,8 @@ def check(facts: Facts, config: Config, mode: Mode) -> Iterator[Finding]:
             "Pumice, delete the agent's pod"
         )
         yield Finding("mode", Verdict.FAILS, detail, fix)
-    if facts.dry_run or config.mode.dry_run:
-        cause = "--dry-run" if facts.dry_run else "modeConfig.dryRun"
+    if facts.options.dry_run or config.mode.dry_run:
+        cause = "--dry-run" if facts.options.dry_run else "modeConfig.dryRun"
         detail = f"This is a dry run, because of {cause}: the agent changes nothing"
         yield Finding("mode", Verdict.WARNING, detail, f"To go live, remove {cause}")
     if config.mode.pause:

@@ -1,7 +1,6 @@
 """Judges whether BE pods' traffic can be shaped."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from agent.config.sections import NetworkQos
@@ -13,7 +12,6 @@ from agent.policy.options import Feature
 from ctl.doctor.facts import Capability, Facts, NetworkFacts, Presence, Veth
 from ctl.doctor.findings import Finding, Verdict
 from kube.text import some_of
-from netqos.uplinks import named
 
 _finding = partial(Finding, features=(Feature.NETWORK_QOS,))
 _OR_OFF = "or set networkQosConfig.enable: false"
@@ -23,8 +21,6 @@ _HOST_NETWORK = "Run in the host's network namespace (hostNetwork: true)"
 
 
 def check(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
-    if config.uplink_names and not isinstance(facts.network, str):
-        facts = replace(facts, network=_with_named_uplinks(facts.network, config.uplink_names))
     yield from _capabilities(facts)
     yield _modules(facts)
     yield from _bandwidth(facts, config)
@@ -39,17 +35,6 @@ def check(facts: Facts, config: NetworkQos) -> Iterator[Finding]:
         can_enter = facts.capabilities >= _TO_ENTER_PODS
         can_enter &= isinstance(facts.cgroups, str) or facts.cgroups.shows_processes
         yield _cni(facts.network.veths, facts.cluster.pods or (), can_enter)
-
-
-def _with_named_uplinks(network: NetworkFacts, patterns: tuple[str, ...]) -> NetworkFacts:
-    speeds = {name: network.speeds_mbps[name] or 0 for name in named(network.speeds_mbps, patterns)}
-    return replace(
-        network,
-        uplinks=tuple(speeds),
-        speed_mbps=sum(speeds.values()) if all(speeds.values()) else None,
-        blindness=None,
-        other_wires=(),
-    )
 
 
 def _capabilities(facts: Facts) -> Iterator[Finding]:
@@ -130,7 +115,7 @@ def _uplink(network: NetworkFacts, is_named: bool) -> Finding:
 
 
 def _cni(veths: tuple[Veth, ...], pods: tuple[Workload, ...], can_enter: bool) -> Finding:
-    """Online pods count too: they show what the CNI will give a BE pod."""
+    """Judges every pod's veth, since online pods show what the CNI will give a BE pod."""
     pods = tuple(pod for pod in pods if pod.running_ids and pod.addresses and not pod.host_network)
     if pods and all(veth.addresses is not None for veth in veths):
         cases = [(pod.reference.path, pod.is_batch, _obstacle(pod, veths)) for pod in pods]

@@ -25,7 +25,7 @@ class Capability(IntEnum):
 
 
 class Presence(StrEnum):
-    """Of a part of the kernel."""
+    """Says whether the kernel has a module."""
 
     PRESENT = "present"
     LOADABLE = "loadable"
@@ -72,7 +72,6 @@ class CgroupFacts:
     release: tuple[int, int] = (6, 12)
     why_untunable: str = ""  # Read only if the host's scheduler is to be tuned.
     has_thread_times: bool = True
-    has_cpusets: bool = True
     can_reclaim: bool = True
     honours_disk_weight: bool = True
     shows_processes: bool = True
@@ -98,7 +97,6 @@ class NetworkFacts:
     veths: tuple[Veth, ...] = ()
     blindness: str | None = None  # Why the uplinks can't be showing pods' traffic.
     other_wires: tuple[str, ...] = ()
-    speeds_mbps: Mapping[str, int | None] = field(default_factory=dict)  # Of all but pods' veths.
 
 
 @dataclass(frozen=True)
@@ -118,7 +116,6 @@ class Facts:
     namespace: str
     pod_name: str
     options: Options
-    dry_run: bool
     cluster: ClusterFacts
     cgroups: CgroupFacts | str  # Or why they can't be read, like the network.
     network: NetworkFacts | str

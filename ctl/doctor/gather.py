@@ -11,6 +11,7 @@ import psutil
 
 from agent.daemon.settings import Settings
 from agent.store import last_config
+from ctl.doctor.check_config import merged
 from ctl.doctor.facts import Capability, Facts, StateFacts
 from ctl.doctor.read_cgroups import read_cgroups
 from ctl.doctor.read_cluster import ClusterReader
@@ -26,22 +27,22 @@ class _LastConfig(msgspec.Struct):
 
 def gather(settings: Settings) -> Facts:
     reader = ClusterReader(settings)
-    cluster = reader.read()
-    network = read_network()
+    at, cluster, state = datetime.now(UTC), reader.read(), read_state(settings.state_dir)
+    config, _ = merged(cluster, state, settings.namespace, at)
+    network = read_network(config.network_qos.uplink_names if config else ())
     cgroups = read_cgroups(settings, cluster.pods)
     lines = Path("/proc/self/status").read_text(errors="replace").splitlines()
     status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
     return Facts(
-        at=datetime.now(UTC),
+        at=at,
         node_name=settings.node_name,
         namespace=settings.namespace,
         pod_name=settings.pod_name,
         options=settings.options,
-        dry_run=settings.options.dry_run,
         cluster=reader.without_changed_pods(cluster),
         cgroups=cgroups,
         network=network,
-        state=read_state(settings.state_dir),
+        state=state,
         capabilities=frozenset(c for c in Capability if int(status["CapEff"], 16) >> c & 1),
         has_seccomp=status.get("Seccomp", "0") != "0",
         shaping_modules=read_modules(),
@@ -50,7 +51,7 @@ def gather(settings: Settings) -> Facts:
 
 
 def read_selinux_type(label_file: Path = Path("/proc/self/attr/current")) -> str | None:
-    """AppArmor uses the same file, but only SELinux writes user:role:type:level there."""
+    """Returns the type in SELinux's user:role:type:level. AppArmor writes other text there."""
     try:
         label = re.match(r"\w+:\w+:(\w+)", label_file.read_text(errors="replace"))
     except OSError:

@@ -51,7 +51,6 @@ def _read(settings: Settings, tree: Tree, pods: tuple[Workload, ...] | None) -> 
         if settings.options.tunes_host
         else "",
         has_thread_times=any(threads.times(os.getpid()) or ()),
-        has_cpusets=Knob.CPUS in knobs,
         can_reclaim=files.can_reclaim(layout.kubepods),
         honours_disk_weight=_honours_disk_weight(layout, knobs),
         shows_processes=_shows_processes(paths.values()),
@@ -108,7 +107,7 @@ def _honours_disk_weight(layout: Layout, knobs: frozenset[Knob]) -> bool:
 
 
 def _shows_processes(pod_paths: Iterable[str]) -> bool:
-    """Under `kubectl exec` doctor is never process 1, so it looks for another container's."""
+    """Looks for another container's process, since under `kubectl exec` doctor is not PID 1."""
     own, seen = Path("/proc/self/cgroup").read_bytes(), set()
     for pid in (pid for path in pod_paths for pid in processes.first_pids(path)):
         with contextlib.suppress(OSError):

@@ -9,11 +9,11 @@ from netqos.netlink import Netlink
 from netqos.veths import foreign_program
 
 
-def read_network() -> NetworkFacts | str:
+def read_network(uplink_names: tuple[str, ...]) -> NetworkFacts | str:
     try:
         with closing(Netlink()) as netlink:
             devices = links.read_links(netlink)
-            found = uplinks.find_uplinks(netlink, devices)
+            found = uplinks.find_uplinks(netlink, devices, uplink_names)
             wires, nics = found.measured, {*found.measured, *found.others}
             veths = [
                 d
@@ -31,18 +31,13 @@ def read_network() -> NetworkFacts | str:
                 veths=_describe(netlink, veths),
                 blindness=found.blindness,
                 other_wires=tuple(d.name for d in devices if d.name in found.others and d.up),
-                speeds_mbps={
-                    d.name: uplinks.speed_mbps([d.name])
-                    for d in devices
-                    if not uplinks.is_a_pods(d)
-                },
             )
     except OSError as error:
         return error.strerror or str(error)
 
 
 def _describe(netlink: Netlink, veths: list[links.Link]) -> tuple[Veth, ...]:
-    """Addresses and nftables chains can be read only with CAP_NET_ADMIN."""
+    """Describes the veths, without their addresses and chains if CAP_NET_ADMIN is missing."""
     qdiscs = hooks.read_qdiscs(netlink)
     try:
         chained = nftables.ingress_devices()

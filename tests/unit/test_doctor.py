@@ -65,7 +65,6 @@ def facts(labels=OPTED_IN, annotations=None, config=None, **changes):
         namespace="default",
         pod_name="",
         options=Options(),
-        dry_run=False,
         cluster=ClusterFacts(
             permissions=dict.fromkeys(NEEDED, True),
             node=NodeView.of(msgspec.convert(node, Node)),
@@ -147,7 +146,7 @@ FILL = {"overSubscriptionConfig": {"policy": "fill"}}
         ({"options": Options(tunes_host=True), "cgroups": {"why_untunable": "no"}}, "", "CPUQoS"),
         ({"options": Options(tunes_host=True), "cgroups": {"release": (7, 3)}}, "", "CPUQoS"),
         ({"cgroups": {"has_thread_times": False}}, "", "CPUQoS"),
-        ({"cgroups": {"has_cpusets": False}}, "", "CPUQoS"),
+        ({"cgroups": lacking(Knob.CPUS)}, "", "CPUQoS"),
         ({"capabilities": frozenset(Capability) - {Capability.SYS_NICE}}, "", "CPUQoS"),
         (
             {"cgroups": {"least_online_use": {"cpu": 7000, "memory": 70 * GIB}}, "config": FILL},
@@ -175,15 +174,14 @@ FILL = {"overSubscriptionConfig": {"policy": "fill"}}
         ({"network": {"veths": (WEB_VETH, replace(JOB_VETH, foreign="tcx"))}} | OUTSIDE, "", NET),
         ({"network": {"veths": (JOB_VETH, replace(WEB_VETH, foreign="tcx"))}} | OUTSIDE, "", ""),
         ({"network": {"blindness": "no NIC is found"}}, NET, ""),
-        ({"config": NAMED}, NET, ""),
-        ({"config": NAMED, "network": {"blindness": "x", "speeds_mbps": {"ens4": None}}}, "", ""),
+        ({"config": NAMED, "network": {"uplinks": ()}}, NET, ""),
         ({"pod_name": "web"}, NET, ""),
         ({"cluster": denied("watch", "pods")}, EVERY, ""),
         ({"cluster": denied("patch", "nodes/status")}, "OverSubscription", ""),
         ({"cluster": denied("create", "events")}, "", ""),
         ({"cluster": {"refusals": {"nodes": "no"}}}, HARVEST, ""),
         ({"state": {"problem": "full"}}, EVERY, ""),
-        ({"state": {"problem": "full"}, "dry_run": True}, "", ""),
+        ({"state": {"problem": "full"}, "options": Options(dry_run=True)}, "", ""),
         ({"config": "{", "state": {"last_good_config": "globalConfig: {}"}}, "", ""),
     ],
 )
@@ -235,7 +233,7 @@ LEAVING = {"pods": (JOB, replace(WEB, asked_to_clean_up=True))}
     [
         ({"cluster": LEAVING}, "cleaning-up"),
         ({"cluster": LEAVING, "pod_name": "web"}, "cleaning-up"),
-        ({"cluster": LEAVING, "dry_run": True}, "cleaning-up"),
+        ({"cluster": LEAVING, "options": Options(dry_run=True)}, "cleaning-up"),
         ({"config": "{"}, "observing"),
         ({"config": "{", "annotations": {"pumice.io/pause": "true"}}, "paused"),
     ],
