@@ -21,7 +21,7 @@ from kube.text import excerpt
 
 Report = TypeVar("Report", bound=Struct)
 
-DEFAULT_PORT = 3300
+_DEFAULT_PORT = 3300
 _TIMEOUT_S = 3
 _LEAST_ASKING_S = _TIMEOUT_S + 0.5
 # What is left of 10 s after starting the command and printing the answer.
@@ -67,7 +67,7 @@ class _AgentPod(Struct, frozen=True):
     @property
     def port(self) -> int:
         ports = (port for each in self.spec.containers for port in each.ports)
-        return next((port.container_port for port in ports if port.name == "http"), DEFAULT_PORT)
+        return next((port.container_port for port in ports if port.name == "http"), _DEFAULT_PORT)
 
 
 class _Token(Struct):
@@ -79,7 +79,7 @@ class _TokenRequest(Struct):
 
 
 def decoded(body: bytes, kind: type[Report]) -> Report | str:
-    """An agent's report, or why it cannot be read."""
+    """Returns an agent's report, or why it cannot be read."""
     try:
         if (found := msgspec.json.decode(body, type=Versioned).version) != _VERSION:
             return f"its answer has format {found}, and this command reads {_VERSION}"
@@ -89,7 +89,7 @@ def decoded(body: bytes, kind: type[Report]) -> Report | str:
 
 
 class Agents:
-    """Where the agents are just now. One that is not a pod is sought at its node's address."""
+    """Knows the agents' pods as they are just now, and asks them."""
 
     def __init__(self, api: Api, namespace: str, only_node: str = "") -> None:
         self._api, self.namespace = api, namespace
@@ -110,14 +110,14 @@ class Agents:
         return found
 
     def belongs_on(self, node: Node) -> bool:
-        """Whether the node has an agent, or ought to."""
+        """Says whether the node has an agent, or ought to."""
         labels = node.metadata.labels
         is_labelled = names.colocation_on(labels) or names.MANAGED_LABEL in labels
         return is_labelled or node.metadata.name in self._pods
 
     @cached_property
     def credentials(self) -> Mapping[str, str]:
-        """The header for routes that name pods."""
+        """Gets the header for routes that name pods."""
         path = f"{self._base}/serviceaccounts/{names.READER_ACCOUNT}/token"
         spec = {"audiences": [names.READER_AUDIENCE], "expirationSeconds": _SHORTEST_TOKEN_S}
         try:
@@ -137,18 +137,21 @@ class Agents:
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Report | str:
-        """The report, or why there is none."""
-        if pod := self._pods.get(node):
-            path = f"{self._base}/pods/{pod.metadata.name}:{pod.port}/proxy{route}"
-        else:
-            path = f"/api/v1/nodes/{node}:{DEFAULT_PORT}/proxy{route}"
+        """Returns the report, or why there is none."""
+        if (pod := self._pods.get(node)) is None:
+            return f"the node has no agent pod in {self.namespace}"
+        path = f"{self._base}/pods/{pod.metadata.name}:{pod.port}/proxy{route}"
         try:
             body = self._api.get_at_most(path, query or {}, MAX_ANSWER_BYTES, headers, _TIMEOUT_S)
         except ApiError as error:
-            return self._why(error, pod)
-        return (
-            f"its answer is over {MAX_ANSWER_BYTES} bytes" if body is None else decoded(body, kind)
-        )
+            if not pod.is_ready:
+                return f"its pod {pod.metadata.name} is not ready"
+            if isinstance(error.__cause__, ReadTimeoutError):
+                return f"no answer within {_TIMEOUT_S} s"
+            return excerpt(str(error))
+        if body is None:
+            return f"its answer is over {MAX_ANSWER_BYTES} bytes"
+        return decoded(body, kind)
 
     def ask_each(
         self,
@@ -159,11 +162,11 @@ class Agents:
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> dict[str, Report | str]:
-        """`until` is on the monotonic clock. However late it is, the first nodes get their turn."""
+        """Asks until a time on the monotonic clock. The first nodes get a turn even after it."""
         until = max(until, time.monotonic() + _LEAST_ASKING_S)
 
         def is_doubtful(node: str) -> bool:
-            return not (node in self._pods and self._pods[node].is_ready)
+            return node in self._pods and not self._pods[node].is_ready
 
         # Those that will probably take their whole timeout must not keep the others waiting.
         waiting = deque(sorted(nodes, key=is_doubtful))
@@ -183,12 +186,3 @@ class Agents:
         for worker in workers:
             worker.join(max(0, until - time.monotonic()))
         return answers.copy()
-
-    def _why(self, error: ApiError, pod: _AgentPod | None) -> str:
-        if pod is None and "token" not in str(error):
-            return f"the node has no agent pod in {self.namespace}"
-        if pod and not pod.is_ready:
-            return f"its pod {pod.metadata.name} is not ready"
-        if isinstance(error.__cause__, ReadTimeoutError):
-            return f"no answer within {_TIMEOUT_S} s"
-        return excerpt(str(error))
