@@ -1,5 +1,7 @@
 """`pumice config`: reads a configuration as the agent would, without a cluster."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import BinaryIO
@@ -7,9 +9,9 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from agent.config.document import ConfigError, parse
+from agent.config.document import ConfigError, Document, parse
 from agent.config.manifest import MAX_FILE_BYTES, find_source
-from agent.config.sections import Config, NodeLabel
+from agent.config.sections import NodeLabel
 from agent.model.names import colocation_on, oversubscription_on
 from kube.document.values import MAX_WARNINGS
 from kube.selectors import is_label_key, is_label_value
@@ -60,31 +62,33 @@ def check(file: BinaryIO, labels: dict[str, str], at: float) -> None:
     FILE holds the colocation-config document or a ConfigMap manifest, as JSON or YAML; - reads
     standard input. Without --node-label, FILE must be valid for every node.
     """
-    where = f"{click.format_filename(getattr(file, 'name', '<stdin>'))}: "
-    try:
-        source = find_source(file.read(MAX_FILE_BYTES + 1))
-        _warn(where, source.warnings)
-        where += source.within
-        effective = _judge(source.text, source.first_line, labels, at, where)
-    except ConfigError as error:
-        raise click.ClickException(f"{where}{error}") from None
+    with document_in(file) as (document, warn):
+        refusals = document.refusals()
+        if refusals and not labels:
+            raise refusals[0]
+        effective = document.for_node(labels, at)
+        for refusal in refusals[:MAX_WARNINGS]:
+            warn(f"{refusal}; other nodes would refuse this")
     switches = NodeLabel(colocation_on(labels), oversubscription_on(labels))
     effective = msgspec.structs.replace(effective, node_label=switches)
     click.echo(msgspec.json.format(msgspec.json.encode(effective)))
 
 
-def _judge(text: str, first_line: int, labels: dict[str, str], at: float, where: str) -> Config:
-    document = parse(text, first_line)
-    _warn(where, document.warnings)
-    refusals = document.refusals()
-    if refusals and not labels:
-        raise refusals[0]
-    effective = document.for_node(labels, at)
-    others = refusals[:MAX_WARNINGS]
-    _warn(where, tuple(f"{error}; other nodes would refuse this" for error in others))
-    return effective
+@contextmanager
+def document_in(file: BinaryIO) -> Iterator[tuple[Document, Callable[[str], None]]]:
+    """Gives the file's configuration and a way to warn of it. A ConfigError ends the command."""
+    where = f"{click.format_filename(getattr(file, 'name', '<stdin>'))}: "
 
+    def warn(*warnings: str) -> None:
+        for warning in warnings:
+            click.echo(f"Warning: {where}{warning}", err=True)
 
-def _warn(where: str, warnings: tuple[str, ...]) -> None:
-    for warning in warnings:
-        click.echo(f"Warning: {where}{warning}", err=True)
+    try:
+        source = find_source(file.read(MAX_FILE_BYTES + 1))
+        warn(*source.warnings)
+        where += source.within
+        document = parse(source.text, source.first_line)
+        warn(*document.warnings)
+        yield document, warn
+    except ConfigError as error:
+        raise click.ClickException(f"{where}{error}") from None

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any
@@ -14,25 +13,11 @@ from agent.config.sections import POLICIES
 from ctl.commands.config import node_label_flag
 from ctl.commands.flags import json_flag
 from kube.durations import Seconds
-from kube.flags import Command, object_name
+from kube.flags import object_name
 from kube.text import quoted
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _DURATION = Seconds("1s", "366d", needs_unit=True)
-
-
-def _duration_flag(
-    name: str, variable: str, default: str, help: str
-) -> Callable[[Command], Command]:
-    """In whole seconds, as the replay counts them."""
-    return click.option(
-        name,
-        variable,
-        type=_DURATION,
-        default=default,
-        callback=lambda _context, _parameter, seconds: round(seconds),
-        help=help,
-    )
 
 
 def _job_length(context: click.Context, parameter: click.Parameter, text: str) -> int | None:
@@ -133,8 +118,12 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 @click.option("--node", callback=object_name, help="Prometheus: only this node.")
 @click.option("--query", metavar="PROMQL", help="Prometheus: your own query for CPU use.")
 @click.option("--memory-query", metavar="PROMQL", help="Prometheus: your own query for memory use.")
-@_duration_flag("--span", "span_s", "14d", help="Prometheus: how far back from now.")
-@_duration_flag("--step", "step_s", "1m", help="Prometheus: the time between readings.")
+@click.option(
+    "--span", "span_s", type=_DURATION, default="14d", help="Prometheus: how far back from now."
+)
+@click.option(
+    "--step", "step_s", type=_DURATION, default="1m", help="Prometheus: the time between readings."
+)
 @click.option("--token-file", type=_FILE, help="Prometheus: holds a bearer token.")
 @click.option("--ca-file", type=_FILE, help="Prometheus: the CA certificate to trust.")
 @click.pass_context

@@ -4,19 +4,18 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from agent.config.document import ConfigError, Document, parse
-from agent.config.manifest import MAX_FILE_BYTES, find_source
+from agent.config.document import Document
 from agent.config.sections import Config
 from agent.policy.options import Options
+from ctl.commands.config import document_in
 from ctl.simulate import figures, prometheus, report
 from ctl.simulate.columns import Choices
 from ctl.simulate.compare import Comparison, compare
@@ -52,16 +51,12 @@ class _Schedule:
 
 def run(flags: Flags, is_server: bool) -> None:
     draw = _painter() if flags["chart"] else None
-    configured = (
-        {"config_at": _configuration(flags["config"], flags["labels"])} if flags["config"] else {}
-    )
-    scenario = Scenario(
-        flags["cores"],
-        flags["job_percent"],
-        flags["job_s"],
-        flags["job_memory_percent"],
-        **configured,
-    )
+    jobs = flags["job_percent"], flags["job_s"], flags["job_memory_percent"]
+    scenario = Scenario(flags["cores"], *jobs)
+    if flags["config"]:
+        with document_in(flags["config"]) as (document, _):
+            document.for_node(flags["labels"])  # It may be invalid for these labels.
+        scenario = replace(scenario, config_at=_Schedule(document, flags["labels"]))
     options = Options(ratio_percent=flags["ratio"], policy=flags["policy"])
     warnings: list[str] = []
     nodes = (_query if is_server else _read)(flags, warnings.append)
@@ -71,8 +66,7 @@ def run(flags: Flags, is_server: bool) -> None:
     if hidden := len(distinct[_MOST_WARNINGS:]):
         click.echo(f"Warning: and {hidden:,} more warnings", err=True)
     with_others = len(nodes) == 1 or flags["compare"] or flags["bounds"]
-    with _progress("Replaying") as advance:
-        comparison = compare(nodes, scenario, options, with_others, flags["bounds"], advance)
+    comparison = compare(nodes, scenario, options, with_others, flags["bounds"])
     if draw:  # First, since a reader such as `head` ends the command early.
         with _blaming(str(flags["chart"])):
             draw(nodes, comparison, flags["chart"])
@@ -93,20 +87,6 @@ def _painter() -> Callable[[Sequence[Node], Comparison, Path], None]:
     return draw
 
 
-def _configuration(file: BinaryIO, labels: dict[str, str]) -> Callable[[float], Config]:
-    where = f"{click.format_filename(getattr(file, 'name', '<stdin>'))}: "
-    try:
-        source = find_source(file.read(MAX_FILE_BYTES + 1))
-        where += source.within
-        document = parse(source.text, source.first_line)
-        document.for_node(labels)
-    except ConfigError as error:
-        raise click.ClickException(f"{where}{error}") from None
-    for warning in (*source.warnings, *document.warnings):
-        click.echo(f"Warning: {where}{warning}", err=True)
-    return _Schedule(document, labels)
-
-
 def _units(flags: Flags) -> Units:
     return Units(flags["cpu_unit"], flags["memory_unit"], flags["cores"])
 
@@ -116,19 +96,18 @@ def _read(flags: Flags, warn: Warn) -> list[Node]:
     columns = Choices(flags["time_column"], flags["cpu_column"], flags["memory_column"])
     hints = Hints(columns, _units(flags), flags["series"], flags["date_order"], flags["time_zone"])
     try:
-        with _progress("Reading") as advance:
-            return read_nodes(sources, hints, warn, advance)
+        return read_nodes(sources, hints, warn)
     except TraceError as error:
         raise click.ClickException(str(error)) from None
 
 
 def _query(flags: Flags, warn: Warn) -> list[Node]:
-    step_s, name = flags["step_s"], flags["node"]
-    period = prometheus.Period(int(time.time()) // step_s * step_s, flags["span_s"], step_s)
+    span_s, step_s, name = round(flags["span_s"]), round(flags["step_s"]), flags["node"]
+    period = prometheus.Period(int(time.time()) // step_s * step_s, span_s, step_s)
     with _blaming("Prometheus"):
         server = prometheus.Server(flags["sources"][0], flags["token_file"], flags["ca_file"])
-    with _blaming(server.name), _progress("Querying") as advance:
-        source = prometheus.Source(server, period, warn, advance)
+    with _blaming(server.name):
+        source = prometheus.Source(server, period, warn)
         if not (name or flags["query"]):
             return source.read_fleet(_units(flags), flags["knows_cores"])
         cpu, memory = prometheus.node_queries(name, step_s) if name else (flags["query"], None)
@@ -145,19 +124,3 @@ def _blaming(name: str) -> Iterator[None]:
         raise click.ClickException(f"{shown}: {error}") from None
     except OSError as error:
         raise click.ClickException(f"{shown}: {error.strerror}") from None
-
-
-@contextmanager
-def _progress(what: str) -> Iterator[Callable[[float], None]]:
-    console = Console(stderr=True)
-    columns = TextColumn(what), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    # It has no thread of its own, since workers are forked meanwhile.
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        auto_refresh=False,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda done: bar.update(task, completed=done, refresh=True)

@@ -19,7 +19,7 @@ def lines(trace: Trace, comparison: Comparison, console: Console) -> Iterator[Te
     blocks = _ASCII_BLOCKS if console.options.ascii_only else _BLOCKS
     axis = Axis(trace, width)
     yield Text("CPU use, each band from 0 to 100% of the node", "bold")
-    peaks = [column.highest_online_percent for column in axis.columns([])]
+    peaks = [axis.highest.get(column, 0) for column in range(width)]
     yield from _band("online, highest", peaks, blocks, "yellow")
     for name, outcome in comparison.outcomes.items():
         columns = axis.columns(outcome.timeline)

@@ -8,8 +8,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ctl.simulate.compare import Comparison
-from ctl.simulate.model import Node, Trace
-from ctl.simulate.plot import Axis, Column
+from ctl.simulate.model import Node, Point, Trace
+from ctl.simulate.plot import Axis
 from ctl.simulate.readings import DAY_S
 
 _COLUMNS = 1000
@@ -43,7 +43,7 @@ def _over_time(trace: Trace, comparison: Comparison) -> Figure:
     return figure
 
 
-def _stack(axes: Axes, what: str, points: list[Column], use: list[tuple[float, float]]) -> None:
+def _stack(axes: Axes, what: str, points: list[Point], use: list[tuple[float, float]]) -> None:
     days = [point.time_s / DAY_S for point in points]  # matplotlib counts days from 1970.
     online, total = [each[0] for each in use], [min(100, sum(each)) for each in use]
     evicted = [day for day, point in zip(days, points, strict=True) if point.evictions]

@@ -29,7 +29,7 @@ _MODE = re.compile(
 _HOST = re.compile(r"(?=.*[\d.-])[a-z0-9][a-z0-9.-]*(:\d+)?", re.I)
 _STATISTIC = re.compile(r"(?<![a-z])(min|max|avg|mean|average|sum|count|load|p\d\d)", re.I)
 _BYTES = re.compile(r"bytes|(?<![a-z])[kmgt]i?b(?![a-z])", re.I)
-_PERCENT = re.compile(r"%|percent|pct|util", re.I)
+_PERCENT = re.compile(r"%|percent|pct", re.I)
 _SAMPLING = re.compile(r"interval|period|samples|(?<![a-z])count", re.I)
 _NO_PERCENT = re.compile(r"(?<![a-z])((milli)?cores?|vcpus?|ratio|fraction|seconds)(?![a-z])", re.I)
 _AMOUNT = re.compile(r"[\d.,]+ ?[a-z/]+", re.I)  # Such as 6.9 GiB.
@@ -71,7 +71,9 @@ class Columns:
         clocks = self._where_most(times.is_clock)
         has_clock = any(":" in row.cell(self.time) for row in self._sample)
         self.clock = clocks[0] if clocks and not has_clock else None
-        others = [c for c in range(self._width) if c not in (self.time, self.clock, *dated)]
+        # A count of bytes can look like a Unix time, so only its name makes a column another time.
+        timed = self.time, self.clock, *self._matching(_TIME, dated)
+        others = [c for c in range(self._width) if c not in timed]
         numeric = [c for c in others if self._is_mostly(c, cells.number)]
         self._amounts = [
             c for c in others if c not in numeric and self._is_mostly(c, _AMOUNT.fullmatch)
@@ -85,7 +87,7 @@ class Columns:
         self.cpu, self.memory = (self.hosts[0], None) if self.hosts else self._readings(numeric)
 
     def is_idle(self, labels: Iterable[str]) -> bool:
-        """Whether the CPU column has idle time, by its name or by the labels of all its rows."""
+        """Says whether the CPU column has idle time, by its name or by the labels of its rows."""
         names = [] if self.hosts else [self.name(self.cpu)]
         names += [each for each in labels if is_no_host(each)]
         if idle := next(filter(_IDLE.search, names), None):
@@ -98,7 +100,7 @@ class Columns:
         return bool(idle)
 
     def unit(self, column: int, resource: str) -> str | None:
-        """Percent, if the header says so. A header that names another unit is refused."""
+        """Returns "percent" if the header says so, and refuses one that names another unit."""
         if self._matching(_PERCENT, [column]):
             return "percent"
         if self._matching(_NO_PERCENT, [column]) and not self.hosts:
@@ -112,7 +114,7 @@ class Columns:
         return self.header.cell(column)
 
     def _where_most(self, test: Callable[[str], bool]) -> list[int]:
-        """The columns where a cell often passes. In a short file, most rows may be metadata."""
+        """Finds the columns where a cell often passes. Most rows of a short file may be titles."""
         counts = [sum(test(row.cell(c)) for row in self._sample) for c in range(self._width)]
         return [c for c, count in enumerate(counts) if count > max(counts) / 2]
 
@@ -124,23 +126,14 @@ class Columns:
     def _time(self, dated: list[int]) -> int:
         if self._choices.time:
             return self._chosen(self._choices.time, "--time-column")
-        if len(dated) > 1:
-            # A count of bytes can look like a Unix time.
-            dated = [c for c in dated if not self._matching(_MEMORY, [c])] or dated
-            dated = [c for c in dated if not self._is_constant(c)] or dated
-        candidates = dated or list(range(self._width))
-        named = self._matching(_TIME, candidates)
-        if not dated and not named and self.header.cells:
-            raise self._ambiguous("the time", candidates, "--time-column")
-        if len(named or dated) > 1:
-            raise self._ambiguous("the time", named or dated, "--time-column")
-        return (named or candidates)[0]
-
-    def _is_constant(self, column: int) -> bool:
-        return len({row.cell(column) for row in self._sample}) == 1
+        candidates = dated or list(range(self._width if self.header.cells else 1))
+        found = self._matching(_TIME, candidates) or candidates
+        if len(found) > 1:
+            raise self._ambiguous("the time", found, "--time-column")
+        return found[0]
 
     def _hosts(self, numeric: list[int]) -> list[int]:
-        """A wide table has a column for each host, as Grafana exports it."""
+        """Finds the columns of a table that has one for each host, as Grafana exports it."""
         named = [column for column in numeric if self.name(column)]
         if len(named) < 2 or self._choices.cpu or self._choices.memory:
             return []
@@ -169,11 +162,10 @@ class Columns:
     def _cpu(self, numeric: list[int]) -> int:
         rest = [c for c in numeric if not self._matching(_MEMORY, [c])]
         named = [c for c in rest if self.name(c)]  # A data frame's index has no name.
-        values = [c for c in rest if self.name(c).lower() == "value"]
         idle = self._matching(_IDLE, rest)
         parts = {*idle, *self._matching(_MODE, numeric)}
         totals = [c for c in self._matching(_CPU, numeric) if c not in parts]
-        candidates = totals or idle or self._matching(_CPU, numeric) or values or named or rest
+        candidates = totals or idle or self._matching(_CPU, numeric) or named or rest
         if not candidates:
             row = self.rows[0]
             raise TraceError(
@@ -187,7 +179,7 @@ class Columns:
         return candidates[0]
 
     def _memory(self, numeric: list[int]) -> int | None:
-        """Any other column of figures may be memory, and leaving that out overstates the gain."""
+        """Finds the memory column. Any unknown figures may be it, so none are left out unsaid."""
         figures = [*numeric, *self._amounts]
         candidates = self._matching(_MEMORY, numeric) or self._matching(_MEMORY, figures)
         known = (_CPU, _MEMORY, _MODE, _IDLE, _SAMPLING)
@@ -233,7 +225,7 @@ class Columns:
 
 
 def is_no_host(name: str) -> bool:
-    """Whether it names a resource, a mode of CPU time or a statistic, and nothing more."""
+    """Says whether it names a resource, a mode of CPU time or a statistic, and nothing more."""
     kinds = (_CPU, _MEMORY, _IDLE, _MODE, _STATISTIC)
     return not any(map(str.isdigit, name)) and any(kind.search(name) for kind in kinds)
 
@@ -250,7 +242,7 @@ def _is_data(row: Row, time: int) -> bool:
 
 
 def _header(above: list[Row], time: int) -> Row:
-    """The last row of names: CloudWatch has several, and a row of units may follow."""
+    """Returns the last row of names. CloudWatch has several, and a row of units may follow."""
     for row in reversed(above):
         if len(row.cells) < 2 or times.could_be_time(row.cell(time)):
             continue

@@ -1,7 +1,7 @@
 """Replays each node's trace under the policies that are compared, and adds the nodes up."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from ctl.simulate import workers
 from ctl.simulate.model import Node, Outcome, Scenario, Trace, summed
 from ctl.simulate.oracle import oracle
 from ctl.simulate.replay import replay
-from ctl.simulate.workers import Report
 
 CONFIGURED, ALL_IDLE, ORACLE = "configured", f"{POLICIES[0]}-100", "oracle"
 
@@ -24,32 +23,21 @@ class Comparison(NamedTuple):
     by_node: list[dict[str, Outcome]]
 
 
-@dataclass(frozen=True)
-class _WithoutPolicy:
-    """A policy in the configuration would override the one that is to be compared."""
-
-    config_at: Callable[[float], Config]
-
-    def __call__(self, time_s: float) -> Config:
-        return _unnamed(self.config_at(time_s))
-
-
 def compare(
     nodes: Sequence[Node],
     scenario: Scenario,
     options: Options,
     with_others: bool,
     with_bounds: bool,
-    on_progress: Report = lambda _: None,
 ) -> Comparison:
-    """Without `with_others`, only the chosen policy is replayed."""
+    """Replays the chosen policy, and the other policies and the bounds if they are asked for."""
     times_s = {time_s for node in nodes for time_s in node.trace.times_s}
     named = {scenario.config_at(time_s).oversubscription.policy for time_s in times_s}
     in_force = {policy or options.policy for policy in named}
     chosen = min(in_force) if len(in_force) == 1 else CONFIGURED
-    free = (
-        replace(scenario, config_at=_WithoutPolicy(scenario.config_at)) if any(named) else scenario
-    )
+    free = scenario
+    if any(named):  # A policy in the configuration would override the one that is compared.
+        free = replace(scenario, config_at=partial(_without_policy, scenario.config_at))
     runs: dict[str, tuple[Scenario, Options | None]] = {
         policy: (free, replace(options, policy=policy))
         for policy in POLICIES
@@ -65,17 +53,19 @@ def compare(
         for node in nodes
         for its, how in runs.values()
     ]
-    results = iter(workers.run_all(tasks, on_progress))
+    results = iter(workers.run_all("Replaying", tasks))
     by_node = [{name: next(results) for name in runs} for _ in nodes]
     outcomes = {name: summed([each[name] for each in by_node]) for name in runs}
     return Comparison(chosen, outcomes, by_node)
 
 
-def _run(
-    trace: Trace, scenario: Scenario, options: Options | None, is_drawn: bool, report: Report
-) -> Outcome:
-    outcome = replay(trace, scenario, options, report) if options else oracle(trace, scenario)
+def _run(trace: Trace, scenario: Scenario, options: Options | None, is_drawn: bool) -> Outcome:
+    outcome = replay(trace, scenario, options) if options else oracle(trace, scenario)
     return outcome if is_drawn else replace(outcome, timeline=[])
+
+
+def _without_policy(config_at: Callable[[float], Config], time_s: float) -> Config:
+    return _unnamed(config_at(time_s))
 
 
 @lru_cache(maxsize=256)

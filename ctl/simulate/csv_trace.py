@@ -10,9 +10,9 @@ from itertools import chain
 from ctl.simulate import cells, times
 from ctl.simulate.columns import Choices, Columns, is_no_host
 from ctl.simulate.model import Trace
-from ctl.simulate.readings import TraceError, Units, Value, Warn, to_trace
+from ctl.simulate.readings import TraceError, Units, Value, Warn, about, to_trace
 from ctl.simulate.table import Row, read_rows
-from kube.text import quoted
+from kube.text import quoted, some_of
 
 _SURELY_HOSTS = re.compile(r"(host|node|instance|server|machine)([_ ]?(name|id))?", re.I)
 _HOSTS = re.compile(f"{_SURELY_HOSTS.pattern}|group|name", re.I)
@@ -30,7 +30,7 @@ class Hints:
 
 
 def read_hosts(content: bytes, hints: Hints, warn: Warn) -> dict[str, Trace]:
-    """By host, or under "" if it has one. Raises TraceError, and nothing else, for a bad file."""
+    """Returns the traces by host, or a single one under "". A bad file raises TraceError."""
     columns = Columns(read_rows(content), hints.columns, warn)
     by_host = _by_host(_timed_rows(columns, warn), columns, hints.series)
     if columns.hosts and len(by_host) > 1:
@@ -50,14 +50,14 @@ def read_hosts(content: bytes, hints: Hints, warn: Warn) -> dict[str, Trace]:
         if sum(_value(row, column) is not None for row in rows) < 2:
             warn(f"left out {quoted(host)}, which has CPU use at fewer than two times")
         else:
-            traces[host] = _trace(rows, column, is_idle, columns, hints, _about(host, warn))
+            traces[host] = _trace(rows, column, is_idle, columns, hints, about(host, warn))
     if not traces:
         raise TraceError("no host has CPU use at two times or more")
     return traces
 
 
 def _units(columns: Columns, given: Units) -> Units:
-    """One host's values may all be under 1, so any other's in the file can show the unit."""
+    """Finds the units in the whole file, since one host's values may all be under 1."""
 
     def shown(resource: str, which: Sequence[int]) -> str | None:
         values = (cells.number(row.cell(column)) for row in columns.rows for column in which)
@@ -71,15 +71,11 @@ def _units(columns: Columns, given: Units) -> Units:
 
 
 def _common_labels(columns: Columns, rows: list[Row]) -> Iterator[str]:
-    """Such as the mode of CPU time that every row has."""
+    """Yields the labels that every row has, such as a mode of CPU time."""
     for column in columns.labels:
         found = {row.cell(column) for row in rows}
         if len(found) == 1 and not _SURELY_HOSTS.fullmatch(columns.name(column)):
             yield from found
-
-
-def _about(host: str, warn: Warn) -> Warn:
-    return lambda warning: warn(f"{quoted(host)}: {warning}")
 
 
 def _trace(
@@ -102,7 +98,7 @@ def _trace(
 
 
 def _timed_rows(columns: Columns, warn: Warn) -> list[Row]:
-    """Without the totals and notes at the end, and the notes between."""
+    """Returns the rows without totals and notes, and warns of those."""
     end = len(columns.rows)
     while end and not times.could_be_time(columns.rows[end - 1].cell(columns.time)):
         end -= 1
@@ -122,46 +118,40 @@ def _timed_rows(columns: Columns, warn: Warn) -> list[Row]:
 
 
 def _by_host(rows: list[Row], columns: Columns, wanted: str | None) -> dict[str, list[Row]]:
-    """A long table has a row for each time and host."""
+    """Splits a table that has a row for each time and host."""
     if wanted is not None:
         rows = [row for row in rows if wanted in row.cells]
         if not rows:
             raise TraceError(f"--series: no row has the cell {quoted(wanted)}")
-    moments = [(row.cell(columns.time), row.cell(columns.clock or columns.time)) for row in rows]
+    names = {c: [*dict.fromkeys(filter(None, (r.cell(c) for r in rows)))] for c in columns.labels}
+    several = [column for column in columns.labels if len(names[column]) > 1]
+    hosts = [column for column in several if _HOSTS.fullmatch(columns.name(column))]
+    host = max(hosts, key=lambda column: len(names[column]), default=None)
+    keys = [columns.time, *(column for column in (columns.clock, host) if column is not None)]
 
-    def tells_apart(column: int, known: Sequence[object]) -> bool:
-        pairs = zip(known, (row.cell(column) for row in rows), strict=True)
-        return len(set(pairs)) > 1.1 * len(set(known))
+    def distinct(which: list[int]) -> int:
+        return len({tuple(map(row.cell, which)) for row in rows})
 
-    def names_in(column: int) -> list[str]:
-        return list(dict.fromkeys(filter(None, (row.cell(column) for row in rows))))
-
-    several = [c for c in columns.labels if len(names_in(c)) > 1]
-    named = [c for c in several if _HOSTS.fullmatch(columns.name(c))]
-    hosts = named or [c for c in several if tells_apart(c, moments)]
-    host = max(hosts, key=lambda column: len(names_in(column)), default=None)
-    keys = [
-        (at, "" if host is None else row.cell(host)) for at, row in zip(moments, rows, strict=True)
-    ]
     # Rows of several metrics, modes or statistics are not several nodes.
     for column in several:
-        names = names_in(column)
+        its = names[column]
         is_doubtful = column == host and not _SURELY_HOSTS.fullmatch(columns.name(column))
-        if tells_apart(column, keys) or (is_doubtful and any(map(is_no_host, names))):
-            shown = ", ".join(map(quoted, names[:5])) + (", ..." if names[5:] else "")
-            line = next(row.line for row in rows if row.cell(column) == names[1])
+        tells_rows_apart = distinct([*keys, column]) > 1.1 * distinct(keys)
+        if tells_rows_apart or (is_doubtful and any(map(is_no_host, its))):
+            line = next(row.line for row in rows if row.cell(column) == its[1])
             raise TraceError(
-                f"line {line}: column {column + 1} has {len(names)} series ({shown}); "
-                "choose one with --series"
+                f"line {line}: column {column + 1} has {len(its)} series "
+                f"({some_of([*map(quoted, its)])}); choose one with --series, or name the column "
+                "host if each is a node"
             )
     found = defaultdict(list)
-    for (_, name), row in zip(keys, rows, strict=True):
-        found[name].append(row)
+    for row in rows:
+        found["" if host is None else row.cell(host)].append(row)
     return found
 
 
 def _check_widths(rows: list[Row], header: Row) -> None:
-    """A decimal comma without quotes would otherwise lose its decimals, or pass them for memory."""
+    """Refuses a decimal comma without quotes, whose decimals would be lost."""
     for row in rows if header.cells else ():
         if any(cell.isdecimal() for cell in row.cells[len(header.cells) :]):
             raise TraceError(

@@ -12,19 +12,18 @@ from ctl.simulate.csv_trace import Hints, read_hosts
 from ctl.simulate.model import Node, Trace
 from ctl.simulate.readings import TraceError, Warn
 from ctl.simulate.table import MAX_BYTES
-from ctl.simulate.workers import Report
 from kube.text import printable
 
 _SUFFIXES = (".csv", ".tsv")
 _STDIN = "-"
 
 
-def read_nodes(sources: Sequence[str], hints: Hints, warn: Warn, on_progress: Report) -> list[Node]:
-    """A node is named after its host in a file that has several, and otherwise after the file."""
+def read_nodes(sources: Sequence[str], hints: Hints, warn: Warn) -> list[Node]:
+    """Names each node after its host in a file that has several, and otherwise after the file."""
     paths = list(dict.fromkeys(path for source in sources for path in _files_of(source)))
     if _STDIN in paths and len(paths) > 1:
         raise TraceError("standard input can't be read together with other files")
-    results = workers.run_all([partial(_read, path, hints) for path in paths], on_progress)
+    results = workers.run_all("Reading", [partial(_read, path, hints) for path in paths])
     found = []
     for path, (traces, warnings) in zip(paths, results, strict=True):
         for warning in warnings:
@@ -54,7 +53,7 @@ def _files_of(source: str) -> list[str]:
     return files
 
 
-def _read(path: str, hints: Hints, _: Report) -> tuple[dict[str, Trace], list[str]]:
+def _read(path: str, hints: Hints) -> tuple[dict[str, Trace], list[str]]:
     warnings: list[str] = []
     try:
         with click.open_file(path, "rb") as file:

@@ -31,7 +31,7 @@ class Trace:
     memory_percent: Sequence[float] | None = None
 
     def spans(self) -> list[Span]:
-        """Each value holds until the next. The last, and one before a gap, for a usual step."""
+        """Holds each value until the next, or for a usual step at the end and before a gap."""
         steps_s = [later - earlier for earlier, later in pairwise(self.times_s)]
         usual_s = statistics.median(steps_s)
         durations_s = [s if s <= usual_s * _GAP_FROM_STEPS else usual_s for s in steps_s]
@@ -70,15 +70,14 @@ class Point(NamedTuple):
     time_s: float
     online_percent: float
     batch_percent: float
-    offer_percent: float
+    online_memory_percent: float
+    batch_memory_percent: float
     evictions: int
-    online_memory_percent: float = 0
-    batch_memory_percent: float = 0
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one node or, since every figure can be added up, of many."""
+    """The result of one node or, since every figure can be added up, of many."""
 
     completed_core_hours: float
     completed_jobs: int

@@ -24,7 +24,7 @@ def oracle(trace: Trace, scenario: Scenario) -> Outcome:
             until = min(end_s, finishes[0] if finishes else math.inf)
             batch = len(finishes) * scenario.job_percent
             time_s = span.time_s + span.duration_s - (end_s - now)
-            tally.spend(time_s, until - now, span, len(finishes), batch, batch)
+            tally.spend(time_s, until - now, span, len(finishes), batch)
             now = until
             while finishes and finishes[0] <= now:
                 finishes.popleft()
@@ -33,7 +33,7 @@ def oracle(trace: Trace, scenario: Scenario) -> Outcome:
 
 
 def _room(span: Span, scenario: Scenario) -> int:
-    """How many jobs keep the node under its high watermarks."""
+    """Returns how many jobs keep the node under its high watermarks."""
     evicting = scenario.config_at(span.time_s).evicting
     jobs = (min(evicting.cpu_high, 100) - span.cpu_percent) / scenario.job_percent
     job_memory = scenario.memory_percent_of_job
@@ -45,7 +45,7 @@ def _room(span: Span, scenario: Scenario) -> int:
 def _fits(
     now: float, job_s: float, finishes: deque[float], ends_s: list[float], rooms: list[int]
 ) -> bool:
-    """Whether one more job has room for all of its time, as the running ones finish."""
+    """Says whether one more job has room for all of its time, as the running ones finish."""
     first, last = bisect_right(ends_s, now), bisect_left(ends_s, now + job_s)
     if last == len(ends_s):
         return False

@@ -6,9 +6,8 @@ import math
 import os
 import re
 import ssl
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -21,9 +20,11 @@ from ctl.simulate.readings import (
     Units,
     Value,
     Warn,
+    about,
     moment,
     to_trace,
 )
+from ctl.simulate.workers import with_progress
 from kube.proxy import proxy_for
 from kube.sources.credentials import Token, Trust
 from kube.sources.endpoint import Endpoint
@@ -77,7 +78,7 @@ def node_queries(node: str, step_s: int) -> Queries:
 
 @dataclass(frozen=True)
 class _LoadedTrust(Trust):
-    """The file is read once, so that it may be a pipe."""
+    """Reads the CA file once, so that it may be a pipe."""
 
     @cached_property
     def _loaded(self) -> ssl.SSLContext | bool:
@@ -130,29 +131,24 @@ class Source:
     server: Server
     period: Period
     warn: Warn
-    on_progress: Callable[[float], None]
 
     def read_fleet(self, units: Units, knows_cores: bool) -> list[Node]:
-        """Every node that cAdvisor has reported on. Without `knows_cores`, it says their size."""
+        """Reads every node that cAdvisor has reported on, and its size unless `knows_cores`."""
         sizes, nodes = self._cores_by_node(), []
-        for count, (name, cores) in enumerate(sorted(sizes.items()), 1):
-            one = Source(self.server, self.period, partial(self._warn_of, name), lambda _: None)
+        for name, cores in with_progress("Querying", sorted(sizes.items()), len(sizes)):
+            one = replace(self, warn=about(name, self.warn))
             try:
                 trace = one.read(node_queries(name, self.period.step_s), units)
             except TooFewReadingsError:
                 self.warn(f"left out {quoted(name)}, which has CPU use at fewer than two times")
             else:
                 nodes.append(Node(name, trace, None if knows_cores else cores))
-            self.on_progress(count / len(sizes))
         if not nodes:
             raise TraceError(
                 "found no node with machine_cpu_cores and the CPU use of containers; have "
                 "Prometheus scrape kubelet's cAdvisor metrics, or give your own --query"
             )
         return nodes
-
-    def _warn_of(self, node: str, warning: str) -> None:
-        self.warn(f"{quoted(node)}: {warning}")
 
     def _cores_by_node(self) -> dict[str, int]:
         end_s, span_s, step_s = self.period
@@ -208,7 +204,6 @@ class Source:
                     )
                 inside = (each for each in series.values if start_s - step_s <= each[0] <= end_s)
                 values.update((time_s, _value(text)) for time_s, text in inside)
-            self.on_progress(1 - (end_s - until_s) / span_s)
         return values
 
 

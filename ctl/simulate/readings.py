@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ctl.simulate.model import Trace
+from kube.text import quoted
 
 MAX_READINGS = 500_000
 MAX_SPAN_DAYS = 366
@@ -23,7 +24,7 @@ class TraceError(ValueError):
 
 
 class TooFewReadingsError(TraceError):
-    """In a fleet, such a node is only left out."""
+    """A trace has CPU use at fewer than two times. In a fleet, its node is only left out."""
 
 
 class Value(NamedTuple):
@@ -47,6 +48,10 @@ def moment(time_s: float) -> str:
     return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M}"
 
 
+def about(node: str, warn: Warn) -> Warn:
+    return lambda warning: warn(f"{quoted(node)}: {warning}")
+
+
 def to_trace(
     times_s: Sequence[float],
     cpu: Sequence[Value | None],
@@ -55,7 +60,7 @@ def to_trace(
     where: Callable[[int], str],
     warn: Warn,
 ) -> Trace:
-    """The sequences are of one length, in any order. `where` names a place in them for errors."""
+    """Takes sequences of one length, in any order. `where` names a place in them for errors."""
     cpu_percent = _percentages("cpu", cpu, units.cpu, units.cores, where)
     cpu_at = _highest(zip(times_s, cpu_percent, strict=True))
     if len(cpu_at) < 2:
@@ -122,12 +127,12 @@ def _percentages(
 
 
 def _highest(readings: Iterable[tuple[float, float | None]]) -> dict[float, float]:
-    """The highest percentage at each time, in order of time."""
+    """Returns the highest percentage at each time, in order of time."""
     return dict(sorted((time_s, percent) for time_s, percent in readings if percent is not None))
 
 
 def _held(percent_at: dict[float, float], times_s: list[float]) -> list[float] | None:
-    """The latest value at each time; before the first value, that one."""
+    """Returns the latest value at each time. Times before the first value get that one."""
     if not percent_at:
         return None
     known_s = list(percent_at)

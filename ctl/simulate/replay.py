@@ -1,7 +1,7 @@
 """Runs the agent's policies on a trace, against an endless queue of batch jobs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
@@ -28,26 +28,17 @@ _SETTLED_WITHIN_PERCENT = 0.5
 _LONGEST_RISE_S = 100
 # A shorter span would never settle. It gets one tick, except under pressure.
 _SHORT_SPAN_S = 150
-_PROGRESS_EVERY_SPANS = 64
 
 
 def replay(
-    trace: Trace,
-    scenario: Scenario,
-    options: Options,
-    on_progress: Callable[[float], None] = lambda _: None,
-    *,
-    every_tick: bool = False,
+    trace: Trace, scenario: Scenario, options: Options, *, every_tick: bool = False
 ) -> Outcome:
-    """`on_progress` gets the share that is done. `every_tick` skips no tick, however calm."""
+    """Replays one node. Ticks are left out while nothing changes, unless `every_tick` is set."""
     spans = trace.spans()
     total_s = sum(span.duration_s for span in spans)
     node = _Node(scenario, options, trace.memory_percent is not None, total_s, every_tick)
-    for number, span in enumerate(spans):
+    for span in spans:
         node.live_through(span)
-        if number % _PROGRESS_EVERY_SPANS == 0:
-            on_progress(node.now / total_s)
-    on_progress(1)
     return node.tally.outcome()
 
 
@@ -91,7 +82,7 @@ class _Node:
         if span.duration_s < _SHORT_SPAN_S and not self._every_tick:
             self._short_span_ends_at = self.now + span.duration_s
         jobs, began_at, ends_at = self._jobs, self.now, self.now + span.duration_s
-        cpu_name, per_percent = self._options.batch_names[CPU], self._size[CPU] / 100
+        per_percent = self._size[CPU] / 100
         while self.now < ends_at:
             time_s = span.time_s + self.now - began_at
             given = self._scenario.config_at(time_s)
@@ -106,8 +97,7 @@ class _Node:
             finish_at = self.now + jobs.work_until_next_finish_s() / pace if pace else math.inf
             until = min(ends_at, tick_at, finish_at)
             batch = len(jobs.pods) * jobs.size[CPU] * pace / per_percent
-            offer = self._view.allocatable.get(cpu_name, 0) / per_percent
-            self.tally.spend(time_s, until - self.now, span, len(jobs.pods), batch, offer)
+            self.tally.spend(time_s, until - self.now, span, len(jobs.pods), batch)
             self.tally.note_bound(until - self.now, span, jobs.fits, batch)
             finished = jobs.work((until - self.now) * pace)
             self.now = until
@@ -121,7 +111,7 @@ class _Node:
                 self._follow_jobs(running)
 
     def _unsettle(self, change_percent: float) -> None:
-        """No tick is left out until the policy has taken the change in."""
+        """Keeps every tick until the policy has taken the change in."""
         config, samples = self._situation.config or Config(), 1.0
         if not self._situation.policy.trusts_offer or config.cpu_throttling.enable:
             samples = max(1, math.log2(max(1, change_percent / _SETTLED_WITHIN_PERCENT)))
@@ -216,7 +206,7 @@ class _Node:
         return bool(victims)
 
     def _memory(self) -> Memory | None:
-        """Only for a trace that has memory."""
+        """Returns None for a trace that has no memory."""
         if MEMORY not in self._online:
             return None
         each = self._jobs.size[MEMORY]
@@ -224,7 +214,7 @@ class _Node:
         return Memory(available, dict.fromkeys(self._jobs.uids, MemoryUse(each, each, 0)))
 
     def _pace(self) -> float:
-        """The share of their request that the jobs get. Online work comes first."""
+        """Returns the share of their request that the jobs get after online work."""
         if not (wanted := len(self._jobs.pods) * self._jobs.size[CPU]):
             return 1
         left = self._size[CPU] - self._online[CPU]
@@ -244,6 +234,6 @@ class _Node:
 
 
 def _per_tick(config: CpuThrottling, tick_s: float) -> CpuThrottling:
-    """The agent lets the budget rise each second, and a simulated tick stands for several."""
+    """Scales the budget's rise, which is per second, to a simulated tick of several."""
     growth = (1 + min(config.recover_limit_percent, 1000) / 100) ** min(tick_s, _LONGEST_RISE_S)
     return msgspec.structs.replace(config, recover_limit_percent=round((growth - 1) * 100))

@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 def read_rows(content: bytes) -> list[Row]:
-    """Without blank rows and comments."""
+    """Returns the rows that are neither blank nor comments."""
     if len(content) > MAX_BYTES:
         raise TraceError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
     if b"\0" in content:
@@ -51,7 +51,7 @@ def read_rows(content: bytes) -> list[Row]:
 
 
 def _readings_in(sample: str, separator: str) -> tuple[int, int]:
-    """How many of the first rows have a date and a number, and how many two numbers."""
+    """Counts the first rows that have a date and a number, and those that have two numbers."""
     dated = numeric = 0
     with suppress(TraceError):
         for row in islice(_rows(sample, separator), _SAMPLE_ROWS):
@@ -61,18 +61,17 @@ def _readings_in(sample: str, separator: str) -> tuple[int, int]:
     return dated, numeric
 
 
+def _uncommented(line: str, separator: str) -> str:
+    """Blanks a comment. One with a separator may be the header, and loses only its quotes."""
+    if not line.startswith("#"):
+        return line
+    return line.lstrip("# ").replace('"', "") if separator in line else ""
+
+
 def _rows(text: str, separator: str) -> Iterator[Row]:
     if separator == " ":  # Aligned columns. A date keeps its time of day.
         text, separator = re.sub(r"(?<=\S)[ \t]++(?!\d\d?:\d\d|[AP]M\b)", "\t", text), "\t"
-    # A comment may hold a lone quote. One that is a header has a separator, and is kept.
-    lines = (
-        line.lstrip("# ").replace('"', "")
-        if line.startswith("#") and separator in line
-        else ""
-        if line.startswith("#")
-        else line
-        for line in io.StringIO(text)
-    )
+    lines = (_uncommented(line, separator) for line in io.StringIO(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:

@@ -21,14 +21,12 @@ class Tally:
         self._timeline: list[Point] = []
         self._seconds: list[float] = []  # That each point covers.
         # Of the point that is still open.
-        self._opened_at = self._open_s = self._online = self._batch = self._offer = 0.0
+        self._opened_at = self._open_s = self._online = self._batch = 0.0
         self._online_memory = self._batch_memory = 0.0
         self._evictions = 0
 
-    def spend(
-        self, time_s: float, duration_s: float, span: Span, jobs: int, batch: float, offer: float
-    ) -> None:
-        """A stretch with so many jobs. The last two are percents of the node's CPU."""
+    def spend(self, time_s: float, duration_s: float, span: Span, jobs: int, batch: float) -> None:
+        """Counts a stretch with so many jobs, which use `batch` percent of the node's CPU."""
         if self._open_s >= self._point_s:
             self._end_point()
         if not self._open_s:
@@ -36,7 +34,6 @@ class Tally:
         self._open_s += duration_s
         self._online += span.cpu_percent * duration_s
         self._batch += batch * duration_s
-        self._offer += offer * duration_s
         if span.memory_percent is not None:
             self._online_memory += span.memory_percent * duration_s
             self._batch_memory += jobs * self._sizes[MEMORY] * duration_s
@@ -44,7 +41,7 @@ class Tally:
     def note_bound(
         self, duration_s: float, span: Span, fits: Mapping[str, int], batch: float
     ) -> None:
-        """`fits` is how many jobs the offer of each resource admits."""
+        """Notes which resource is the bound. `fits` is how many jobs each one's offer admits."""
         by_cpu, by_memory = fits.get(CPU, 0), fits.get(MEMORY, _POINTS**2)
         bound, other = (MEMORY, by_cpu) if by_memory < by_cpu else (CPU, by_memory)
         raised = min(other, fits.get(bound, 0) + RAISED_BY_PERCENT / self._sizes[bound])
@@ -86,12 +83,10 @@ class Tally:
         )
 
     def _end_point(self) -> None:
-        sums = self._online, self._batch, self._offer, self._online_memory, self._batch_memory
-        online, batch, offer, *memory = (each / self._open_s for each in sums)
-        self._timeline.append(
-            Point(self._opened_at, online, batch, offer, self._evictions, *memory)
-        )
+        sums = self._online, self._batch, self._online_memory, self._batch_memory
+        means = (each / self._open_s for each in sums)
+        self._timeline.append(Point._make((self._opened_at, *means, self._evictions)))
         self._seconds.append(self._open_s)
-        self._open_s = self._online = self._batch = self._offer = 0.0
+        self._open_s = self._online = self._batch = 0.0
         self._online_memory = self._batch_memory = 0.0
         self._evictions = 0

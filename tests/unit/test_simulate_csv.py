@@ -112,6 +112,8 @@ def test_what_is_left_out_or_assumed_is_said(content, warning):
         ("cpu,Mémoire", "12,30", "--memory-column"),
         ("cpu,mem_ratio", "12,0.3", "--memory-unit"),
         ("", "12,30", "--cpu-column"),
+        ("cpu,memory_bytes", "12,4000000000", "--memory-column"),
+        ("cpu_utilization", "0.5", "--cpu-unit"),
     ],
 )
 def test_a_column_of_unclear_meaning_or_unit_is_refused_with_the_option(header, values, option):
@@ -174,7 +176,7 @@ def test_the_hour_that_comes_twice():
         ),
         (
             f"t,of,cpu\n{A},min,1\n{A},max,12.5\n{B},min,2\n{B},max,40",
-            'line 3: .*"min", "max".*--series',
+            'line 3: .*"max", "min".*--series',
             {"series": "max"},
             START,
         ),
@@ -209,6 +211,7 @@ REFUSED = {
     "limit of 500,000 rows": b"1,1\n" * 600_000,
     "limit of 500 columns": "1," * 600,
     "save it as CSV in UTF-8": CLEAN.encode("utf-16"),
+    "name the column host": f"time,box,cpu\n{A},a,5\n{A},b,5\n{B},a,5\n{B},b,5\n",
     "has no unit; name its column seconds": "time,cpu\n0,5\n300,6\n",
 }
 
