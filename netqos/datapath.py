@@ -67,7 +67,7 @@ def anything_left(journal: Journal) -> bool:
 
 
 def reconcile(means: Means, shaping: Shaping | None, hints: Hints) -> Applied:
-    """Raises OSError if the pass lost a race, or could not clear the node."""
+    """Runs one pass. Raises OSError if it lost a race, or could not clear the node."""
     with closing(Tc()) as tc:
         if shaping is None:
             return _Pass(means, tc).clear("no pod is to be shaped")
@@ -192,7 +192,7 @@ class _Pass:
         return pods
 
     def _after_the_cni(self, pod: _Pod) -> _Pod:
-        """Calico limits egress a moment after a pod starts, and can't once a clsact is there."""
+        """Leaves a pod to Calico, which limits egress late and can't once a clsact is there."""
         if pod.obstacle or EGRESS not in pod.directions or self._veths.has_clsact(pod.veth):
             return pod
         self._outcome.unfinished = True
@@ -276,11 +276,8 @@ class _Pass:
             wanted = {each: index for each, index in indexes.items() if each in pod.directions}
             self._veths.shape(veth, wanted, f"{pod.target.name} is a BE pod")
         for pod in pods:
-            if pod.veth and pod.target.uid not in outcome.skipped:
-                outcome.capped[pod.target.uid], outcome.veths[pod.target.uid] = (
-                    pod.directions,
-                    pod.veth,
-                )
+            if pod.veth and (uid := pod.target.uid) not in outcome.skipped:
+                outcome.capped[uid], outcome.veths[uid] = pod.directions, pod.veth
 
     def _wait_for_journal(self, target: Target, error: OSError) -> None:
         self._outcome.skipped[target.uid], self._outcome.unfinished = str(error.strerror), True

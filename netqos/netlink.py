@@ -62,12 +62,8 @@ def _messages(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
         offset += (length + 3) & ~3
 
 
-def _open(protocol: int = socket.NETLINK_ROUTE) -> socket.socket:
-    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
-
-
 def _ignore_class_events(listener: socket.socket) -> None:
-    """Every cap move is one, and on older kernels every reading: they must not wake the thread."""
+    """Keeps class events from waking the thread. A cap move raises one, as may a reading."""
     load_type, if_equal, keep = (0x28, 0, 0, 4), 0x15, 0x06
     steps = [load_type, (if_equal, 0, 1, socket.htons(_NEW_CLASS_EVENT))]
     steps += [(keep, 0, 0, 0), (keep, 0, 0, 0xFFFFFFFF)]
@@ -80,7 +76,7 @@ class Netlink:
     """Requests and their replies. A refusal is an OSError."""
 
     def __init__(self, protocol: int = socket.NETLINK_ROUTE) -> None:
-        self._socket = _open(protocol)
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
         self._sequence = 0
         try:
             # Without it the kernel ignores IFA_TARGET_NETNSID and lists the node's addresses.
@@ -126,23 +122,20 @@ class Netlink:
                     return replies, consistent
 
 
-class Events:
+class Events(socket.socket):
     """Tells whether a link, a qdisc, a filter or a default route has changed."""
 
     def __init__(self) -> None:
-        self._socket = _open()
-        _ignore_class_events(self._socket)
-        self._socket.bind((0, _LINK_TC_AND_ROUTE_GROUPS))
-        self._socket.setblocking(False)
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
+        super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+        _ignore_class_events(self)
+        self.bind((0, _LINK_TC_AND_ROUTE_GROUPS))
+        self.setblocking(False)
 
     def drain(self) -> bool:
         changed = False
         while True:
             try:
-                data = self._socket.recv(_RECEIVE_BYTES)
+                data = self.recv(_RECEIVE_BYTES)
             except BlockingIOError:
                 return changed
             except OSError:  # Events were lost.
@@ -152,6 +145,3 @@ class Events:
                     changed = changed or payload[1] == 0  # The prefix length.
                 elif payload[0] != _AF_BRIDGE:  # A bridge reports each port's timers.
                     changed = True
-
-    def close(self) -> None:
-        self._socket.close()

@@ -21,7 +21,7 @@ _NO_NFTABLES = (errno.EPROTONOSUPPORT, errno.EINVAL, errno.EOPNOTSUPP)
 
 
 def ingress_devices() -> frozenset[str]:
-    """The names, or patterns such as "veth*", of the devices that have such a chain."""
+    """Returns the names, or patterns such as "veth*", of the devices that have such a chain."""
     devices = set()
     try:
         with closing(Netlink(_NETLINK_NETFILTER)) as netlink:
@@ -46,26 +46,20 @@ def _devices_of(hook: dict[int, bytes]) -> set[str]:
     return (names | {text(hook.get(_HOOK_DEVICE, b""))}) - {""}
 
 
-class RulesetEvents:
-    """Readable after a change to the ruleset. Raises OSError if it can't listen."""
+class RulesetEvents(socket.socket):
+    """A socket that is readable after a change to the ruleset. Opening it may raise OSError."""
 
     def __init__(self) -> None:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
         try:
-            self._socket.bind((0, _EVENT_GROUP))
+            self.bind((0, _EVENT_GROUP))
         except OSError:
             self.close()
             raise
-        self._socket.setblocking(False)
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
+        self.setblocking(False)
 
     def drain(self) -> None:
-        """Unread: kube-proxy sends thousands, and listing the chains again costs less."""
+        """Discards the events: kube-proxy sends thousands, and listing the chains costs less."""
         with suppress(OSError):
             while True:
-                self._socket.recv(1)
-
-    def close(self) -> None:
-        self._socket.close()
+                self.recv(1)
