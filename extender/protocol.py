@@ -105,15 +105,9 @@ def as_reason(message: str) -> str:
     return _as_text(message[:_LONGEST_REASON])
 
 
-def filter_reply(
-    request: Request,
-    failed: Mapping[str, str],
-    passes: Iterable[bool] | None = None,
-    error: str = "",
-) -> bytes:
-    """`failed` has the reasons. `passes` says the same for each node in turn, which is quicker."""
-    if passes is None:
-        passes = (name not in failed for name in request.names)
+def filter_reply(request: Request, failed: Mapping[str, str], error: str = "") -> bytes:
+    """Lets every node pass but those in `failed`, which has a reason for each."""
+    names = request.names
     texts = {reason: as_reason(reason) for reason in set(failed.values())}
     if any(text != reason for reason, text in texts.items()):
         failed = {name: texts[reason] for name, reason in failed.items()}
@@ -124,9 +118,10 @@ def filter_reply(
         "Error": _as_text(error),
     }
     if request.nodes is not None:
+        passes = (name not in failed for name in names)
         reply["Nodes"] = {"metadata": {}, "items": list(compress(request.nodes, passes))}
     else:
-        reply["NodeNames"] = list(compress(request.names, passes)) if failed else request.names
+        reply["NodeNames"] = [name for name in names if name not in failed] if failed else names
     return msgspec.json.encode(reply)
 
 

@@ -32,12 +32,8 @@ class GpuVerbs:
         on_refusal: Callable[[str], None],
     ) -> None:
         """`on_refusal` gets the UID of a pod that will not be placed this time."""
-        self._inventory, self._binder, self._lists, self._balanced = (
-            inventory,
-            binder,
-            lists,
-            balanced,
-        )
+        self._inventory, self._binder = inventory, binder
+        self._lists, self._balanced = lists, balanced
         self._refusals = metrics.refusals.labels("gpu", "cards")
         self._binds = metrics.counter("gpu_binds", "Binds, by how they went", "result")
         for result in ("done", "failed"):
@@ -60,7 +56,7 @@ class GpuVerbs:
         return protocol.priorities_reply(outcomes, scores)
 
     async def preempt(self, body: bytes) -> bytes:
-        """The scheduler adds up all cards, so its victims may leave no single one with room."""
+        """Keeps the nodes where the pod would fit. The scheduler only adds up all their cards."""
         proposal = preemption.read_proposal(body)
         leaving = {name: victims.uids for name, victims in proposal.victims.items()}
         outcomes = await self._fits(proposal.pod, leaving)
@@ -68,7 +64,7 @@ class GpuVerbs:
         return preemption.reply(proposal, fitting)
 
     async def bind(self, body: bytes) -> bytes:
-        """A failure is a 200 too, since the scheduler shows no other answer's text."""
+        """Binds the pod. A failure is a 200 too, since the scheduler shows no other answer."""
         asked = protocol.read_bind(body)
         if not (asked.pod_name and asked.pod_namespace and asked.pod_uid and asked.node):
             raise BadRequestError("PodName, PodNamespace, PodUID and Node may not be empty")
@@ -87,7 +83,7 @@ class GpuVerbs:
         return protocol.error_reply(problem)
 
     async def _fits(self, pod: Pod, leaving: Mapping[str, Collection[str]]) -> dict[str, int | str]:
-        """Each node's score, or why the pod would not fit, once the pods with these UIDs left."""
+        """Returns each node's score, or why the pod won't fit, once the `leaving` UIDs are gone."""
         try:
             wish = wish_of(pod, self._lists)
         except NoFitError as error:

@@ -81,7 +81,7 @@ class LoadVerbs:
                     map(request.names.__getitem__, indexes), self._reasons[cause]
                 )
                 self._metrics.refusals.labels("load", cause).inc(len(indexes))
-        return protocol.filter_reply(request, failed, passes.tolist())
+        return protocol.filter_reply(request, failed)
 
     async def prioritize(self, body: bytes) -> bytes:
         request, weight = self._read(body)

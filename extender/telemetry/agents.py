@@ -1,9 +1,9 @@
 """Metrics from Pumice's agents, in percent of the node's capacity."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from extender.sources.model import Reading, Source, SourceError, Stat
-from extender.telemetry.columns import NO_ROW, Answers, Column, Roster
+from extender.telemetry.columns import NO_ROW, Answers, Column, Roster, Value
 from extender.telemetry.pacing import in_turns
 
 Readings = Callable[[Roster], Mapping[str, Reading]]  # Raises SourceError.
@@ -54,7 +54,7 @@ def sharing(latest: Callable[[], Mapping[str, Reading]]) -> Readings:
 
 
 def _column(field: str, readings: list[tuple[str, Reading]], roster: Roster) -> Column:
-    parts = (
+    parts: Iterator[list[Value]] = (
         [
             (roster.rows.get(name, NO_ROW), _latest(figure), reading.sampled_at)
             for name, reading in part

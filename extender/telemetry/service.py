@@ -7,7 +7,7 @@ server delays an edit to a policy.
 import logging
 import threading
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from extender.extension import INTEL_PREFIX
@@ -67,7 +67,7 @@ class TelemetryService:
             self._shared.start(threading.Thread(target=work, name=f"telemetry-{name}", daemon=True))
 
     def why_not_ready(self) -> str | None:
-        """A list that fails, as without the CRD, must not take the other extenders down."""
+        """Waits for the policies, unless their list fails: that must not stop other extenders."""
         is_waiting = self._verdicts is None and not self._policies.failure
         return "the telemetry policies are not listed yet" if is_waiting else None
 
@@ -128,18 +128,14 @@ class TelemetryService:
         )
         policies = gauge("telemetry_policies", "TASPolicies, by their status", "compliance")
         for compliance in COMPLIANCES:
-            policies.labels(compliance).set_function(self._count(_compliances, compliance))
+            policies.labels(compliance).set_function(partial(self._count_policies, compliance))
         metrics = gauge("telemetry_metrics", "Metrics that policies name", "state")
         for state in (EXISTS, MISSING, UNREADABLE):
-            metrics.labels(state).set_function(self._count(_states, state))
+            metrics.labels(state).set_function(partial(self._count_metrics, state))
 
-    def _count(self, words: Callable[[Verdicts], list[str]], word: str) -> Callable[[], float]:
-        return lambda: words(self._verdicts).count(word) if self._verdicts else 0
+    def _count_policies(self, compliance: str) -> int:
+        verdicts = self._verdicts.by_policy.values() if self._verdicts else ()
+        return sum(each.policy.status.compliance == compliance for each in verdicts)
 
-
-def _compliances(verdicts: Verdicts) -> list[str]:
-    return [each.policy.status.compliance for each in verdicts.by_policy.values()]
-
-
-def _states(verdicts: Verdicts) -> list[str]:
-    return list(verdicts.metric_states.values())
+    def _count_metrics(self, state: str) -> int:
+        return list(self._verdicts.metric_states.values()).count(state) if self._verdicts else 0

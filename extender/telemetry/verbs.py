@@ -62,7 +62,7 @@ class TelemetryVerbs:
         self._refusals.inc(len(failed))
         if violates.all():
             self._on_refusal(request.pod.metadata.uid)
-        return protocol.filter_reply(request, failed, (~violates).tolist())
+        return protocol.filter_reply(request, failed)
 
     async def preempt(self, body: bytes) -> bytes:
         """Keeps the scheduler from making room on a node that the pod's policy rules out."""
