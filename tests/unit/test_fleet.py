@@ -195,6 +195,6 @@ def test_strangers_cannot_flood_the_api_server_through_the_gate():
 
 
 def test_a_workstation_needs_nothing_that_only_linux_has():
-    modules = "ctl.cli, ctl.why.ask, ctl.doctor.one_off, ctl.status.output"
+    modules = "ctl.cli, ctl.why.ask, ctl.doctor.one_off, ctl.status.client, ctl.status.output"
     code = f"import sys; sys.modules.update(inotify_simple=None, pyroute2=None); import {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
