@@ -132,11 +132,6 @@ class Api:
     def delete(self, path: str) -> None:
         self._request("DELETE", path)
 
-    def list(self, path: str, kind: type[Kind], query: Mapping[str, str]) -> tuple[str, list[Kind]]:
-        """Returns the resource version and the objects. Unlike `read_list`, an odd one fails it."""
-        pages = [*self.undecoded_pages(path, query)]
-        return pages[-1][0], [decode(body, kind) for _, bodies in pages for body in bodies]
-
     def undecoded_pages(
         self, path: str, query: Mapping[str, str]
     ) -> Iterator[tuple[str, Sequence[msgspec.Raw]]]:

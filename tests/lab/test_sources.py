@@ -8,6 +8,7 @@ import pytest
 from extender.nodes import NodeFacts
 from extender.sources.model import SourceError
 from kube.client import Api
+from kube.listing import read_list
 from kube.objects import Node
 from lab import prometheus, workloads
 from lab.standins.certificate import Certificate
@@ -20,7 +21,7 @@ SCRAPE_S = 10
 
 
 def real_nodes(api):
-    return {n.metadata.name: NodeFacts.of(n) for n in api.list("/api/v1/nodes", Node, {})[1]}
+    return {n.name: n for n in read_list(api, "/api/v1/nodes", Node, {}, NodeFacts.of).items}
 
 
 def history(series):
