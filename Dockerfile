@@ -23,7 +23,7 @@ ENV PATH=/opt/pumice/bin:/usr/local/bin:/usr/bin:/bin
 # The root is read-only when it runs, so compile now. Importing compiles just what is used, the
 # standard library included, which the official image ships without bytecode.
 RUN env -u PYTHONDONTWRITEBYTECODE \
-      python -c "import ctl.cli, ctl.screen, ctl.status.client, agent.daemon.process, ctl.cleanup, ctl.uninstall, \
+      python -c "import ctl.cli, ctl.screen, ctl.status.client, agent.daemon.process, ctl.cleanup, ctl.uninstall, ctl.stranded, \
         ctl.doctor.gather, ctl.doctor.render, ctl.status.output, \
         admission.cli, extender.cli"
 USER 65534

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from cgroups import cpus, disks, processes, textfile
+from cgroups import cpus, disks, host, processes, textfile
 from cgroups.knobs import Knob, Trait
 from cgroups.layout import Layout, subdirectories
 from cgroups.model import IDLE, NO_MEMORY_LIMIT_FROM_BYTES, UNLIMITED, MemoryUse, Process, ProcessId
@@ -15,6 +15,7 @@ from cgroups.textfile import has_vanished, keyed_number
 
 _IDLE_FILE, _PERIOD_FILE, _PROCS_FILE = "cpu.idle", "cpu.cfs_period_us", "cgroup.procs"
 _DEFAULT_PERIOD_US = 100_000
+_LEAST_KERNEL_BYTES = 32 * 2**20  # Less is not worth a look at the host.
 
 _MEMORY_FIGURES = re.compile(
     r"^(?:total_|file_)?((?:in)?active_file|shmem|slab_reclaimable|dirty|writeback) (\d+)",
@@ -137,7 +138,11 @@ class CgroupFiles:
         working_set = max(0, charged - inactive)
         # New writes are inactive at first, and so outside the working set.
         unwritten = max(0, figures["dirty"] + figures["writeback"] - inactive)
-        clean = min(working_set, max(0, active - unwritten) + figures["slab_reclaimable"])
+        slab = figures["slab_reclaimable"]
+        if not self._is_v2 and working_set >= _LEAST_KERNEL_BYTES:
+            kernel = int(self._read_if_present(directory, "memory.kmem.usage_in_bytes") or 0)
+            slab = host.reclaimable_part(kernel) if kernel >= _LEAST_KERNEL_BYTES else 0
+        clean = min(working_set, max(0, active - unwritten) + slab)
         return MemoryUse(charged, working_set, inactive + active, clean, figures["shmem"])
 
     def processes(self, directory: str) -> dict[ProcessId, Process]:

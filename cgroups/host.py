@@ -33,6 +33,13 @@ def available_memory_bytes(meminfo_path: str) -> tuple[int, int]:
     return free * 1024, keyed_number(text, "Active(file):") * 1024
 
 
+def reclaimable_part(kernel_bytes: int, meminfo_path: str = "/proc/meminfo") -> int:
+    """How much of a cgroup's kernel memory must be cache, such as dentries. v1 does not say."""
+    text = read_text(meminfo_path)
+    fixed = sum(keyed_number(text, k) for k in ("SUnreclaim:", "KernelStack:", "PageTables:"))
+    return max(0, min(kernel_bytes - fixed * 1024, keyed_number(text, "SReclaimable:") * 1024))
+
+
 def kernel_release() -> tuple[int, int]:
     major, minor = re.findall(r"\d+", os.uname().release)[:2]
     return int(major), int(minor)

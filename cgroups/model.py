@@ -117,6 +117,8 @@ class Process:
     cpu_ticks: int  # Those of the children that it has waited for are included.
     is_stopped: bool
     parent_pid: int = 0
+    group_id: int = 0
+    is_running: bool = False
 
     @property
     def is_workload(self) -> bool:

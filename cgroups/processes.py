@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from mmap import PAGESIZE
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from cgroups.textfile import read_text
 
 # The rest of a larger container inherit the value from these, or keep the runtime's.
 _MAX_PROCESSES = 512
+_STOP_LANDS_WITHIN_S = 0.05
 
 
 def lowest_oom_score(procs_path: str) -> int | None:
@@ -87,8 +89,27 @@ def send(process: ProcessId, number: signal.Signals) -> None:
             os.close(descriptor)
 
 
+def kill(process: ProcessId) -> None:
+    send(process, signal.SIGKILL)
+
+
+def stop(process: ProcessId) -> None:
+    """A shell with job control takes a stopped job for an ended one, so it is stopped first."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        identity, child = _described(process.pid, "")
+        cgroups = {read_text(f"/proc/{pid}/cgroup") for pid in (process.pid, child.parent_pid)}
+        shell, parent = _described(child.parent_pid, "")
+        is_job = identity == process and len(cgroups) == 1 and parent.group_id != child.group_id
+        if is_job and not parent.is_stopped and parent.group_id != os.getpgrp():
+            stop(shell)
+            deadline = time.monotonic() + _STOP_LANDS_WITHIN_S
+            while not _described(shell.pid, "")[1].is_stopped and time.monotonic() < deadline:
+                time.sleep(0.001)
+    send(process, signal.SIGSTOP)
+
+
 def resume(process: ProcessId) -> None:
-    """Also resumes the wrappers above it, such as su, which stop when their child does."""
+    """Also resumes its shell, and wrappers such as su, which stop when their child does."""
     send(process, signal.SIGCONT)
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         identity, child = _described(process.pid, "")
@@ -111,6 +132,8 @@ def _described(pid: int, container_id: str) -> tuple[ProcessId, Process]:
         cpu_ticks=sum(map(int, fields[11:15])),
         is_stopped=fields[0] == "T",
         parent_pid=int(fields[1]),
+        group_id=int(fields[2]),
+        is_running=fields[0] in "RD",
     )
 
 

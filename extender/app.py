@@ -34,7 +34,8 @@ class App:
         self._tls = Tls(flags["cert"], flags["key"], flags["cacert"]) if flags["cert"] else None
         self.shared = Shared(api, flags)
         self.load = LoadService(self.shared, flags, strategy, source)
-        self._probes = probe_routes(self.shared.metrics.registry, self._health, self._readiness)
+        registry = self.shared.metrics.registry
+        self._probes = probe_routes(lambda _: registry, self._health, self._readiness)
         self.routes = [*self.load.routes, *self.load.watcher_routes, *self._probes]
         self.extensions: list[Extension] = []  # Add to it before `run`.
         self._server = server.with_limits()

@@ -165,6 +165,11 @@ class Api:
             "PATCH", path, body=body, content_type="application/merge-patch+json"
         ).data
 
+    def strategic_patch(self, path: str, body: Mapping[str, Any]) -> bytes:
+        return self._request(
+            "PATCH", path, body=body, content_type="application/strategic-merge-patch+json"
+        ).data
+
     def stream(self, path: str, query: Mapping[str, str], silence_s: float) -> Iterator[bytes]:
         """Connects, and gives the answer line by line. It ends after `silence_s` without one."""
         return _lines(self._request("GET", path, query, read_timeout_s=silence_s, preload=False))

@@ -7,12 +7,19 @@ BATCH_LABEL = "pumice.io/batch"
 LEVEL_ANNOTATION = "volcano.sh/qos-level"
 CONVERTED_ANNOTATION = "pumice.io/converted"
 NOT_CONVERTED_ANNOTATION = "pumice.io/not-converted"
+CONVERTED_LABEL = "pumice.io/converted"
+# On a pod that Pumice has taken out of its Job's count. The value is the format's version.
+UNCOUNTED_ANNOTATION, UNCOUNTED = "pumice.io/uncounted", "1"
+JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
-# The webhook's Deployment, Service and configuration.
-ADMISSION_NAME = "pumice-admission"
+MANAGED_LABEL = "pumice.io/managed"
+NAME_LABEL, AGENT_NAME = "app.kubernetes.io/name", "pumice"
+
+ADMISSION_NAME = "pumice-admission"  # The webhook's Deployment and Service.
+# The API server calls webhooks in the order of these names, and others must see a pod unconverted.
 WEBHOOK_CONFIGURATION_PATH = (
-    f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{ADMISSION_NAME}"
+    f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/zzz-{ADMISSION_NAME}"
 )
 
 # A probe with this timeout can be answered by a BE pod in a CPU peak.

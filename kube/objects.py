@@ -26,6 +26,7 @@ class Metadata(_Fields, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
+    finalizers: tuple[str, ...] = ()
 
 
 class Object(_Fields, frozen=True):
@@ -69,6 +70,7 @@ class PodSpec(_Fields, frozen=True):
     host_network: bool = False
     termination_grace_period_seconds: int = 30
     tolerations: tuple[Toleration, ...] = ()
+    readiness_gates: tuple[_Fields, ...] = ()
 
 
 class Termination(_Fields, frozen=True):
@@ -111,6 +113,8 @@ class PodIP(_Fields, frozen=True):
 
 class PodStatus(_Fields, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
     qos_class: str = ""
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
@@ -127,6 +131,11 @@ class Pod(Object, frozen=True):
     def status_of(self, container: Container) -> ContainerStatus:
         statuses = (*self.status.container_statuses, *self.status.init_container_statuses)
         return next((s for s in statuses if s.name == container.name), ContainerStatus())
+
+    @property
+    def is_preempted(self) -> bool:
+        found = ((each.type, each.status, each.reason) for each in self.status.conditions)
+        return ("DisruptionTarget", "True", "PreemptionByScheduler") in found
 
     @property
     def all_containers(self) -> list[Container]:

@@ -13,10 +13,10 @@ from agent.apply.audit import Audit
 from agent.apply.evictor import Evictor
 from agent.apply.node_writer import write_node
 from agent.model.node import NodeView
-from agent.model.plan import EvictionOrder, NodeGoal
+from agent.model.plan import EvictionOrder, NodeGoal, Plan
 from kube.backoff import Backoff
 from kube.client import Api, ApiError
-from kube.objects import Node
+from kube.objects import Node, Reference
 from kube.watch import Watch, is_older
 
 log = logging.getLogger(__name__)
@@ -51,14 +51,14 @@ class ApiWriter:
         self._nodes = nodes
         self._changed = threading.Condition()
         self._goal: NodeGoal | None = None
+        self._recounts: tuple[Reference, ...] = ()
         self._behind_since: float | None = None  # While the Node is not as it should be.
         self._orders: dict[bool, _Orders] = {}  # By whether they are for an emergency.
         self.thread = threading.Thread(target=self._run, name="api writer", daemon=True)
 
-    def submit(
-        self, goal: NodeGoal | None, orders: tuple[EvictionOrder, ...], may_evict: bool
-    ) -> None:
-        if goal is None:
+    def submit(self, plan: Plan, writes_node: bool) -> None:
+        goal, orders, may_evict = plan.node, plan.evictions, plan.may_evict
+        if not writes_node:
             with self._changed:
                 self._orders = self._orders if may_evict else {}
             return
@@ -72,7 +72,8 @@ class ApiWriter:
                 wait_s = _EMERGENCY_HEAD_START_S if is_emergency else math.inf
                 starts_at = self._behind_since + wait_s if self._behind_since else now
                 self._orders[is_emergency] = _Orders(own, now + _ORDER_LIFE_S, starts_at)
-            self._goal = goal if self._orders or is_behind else None
+            self._goal = goal if self._orders or is_behind or plan.recounts else None
+            self._recounts = plan.recounts
             if self._goal:
                 self._changed.notify_all()
 
@@ -99,6 +100,8 @@ class ApiWriter:
             if error.status not in (None, 401, 429):
                 self._release(waiting)
             raise
+        for pod in self._recounts:
+            self._evictor.recount(pod)
 
     def _release(self, waiting: list[_Orders]) -> None:
         with self._changed:

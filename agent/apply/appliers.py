@@ -10,16 +10,14 @@ from agent.apply.reclaimer import Reclaimer
 from agent.apply.scheduler_writer import SchedulerWriter
 from agent.apply.thread_writer import ThreadWriter
 from agent.model.observation import Observation
-from agent.model.plan import EvictionOrder, NodeGoal, Plan
+from agent.model.plan import Plan
 from agent.model.statement import Statement
 from agent.store.ledger import Ledger
 
 
 class ApiWrites(Protocol):
-    def submit(
-        self, goal: NodeGoal | None, orders: tuple[EvictionOrder, ...], may_evict: bool
-    ) -> None:
-        """With no goal nothing new is written. Without `may_evict`, waiting orders are dropped."""
+    def submit(self, plan: Plan, writes_node: bool) -> None:
+        """Takes the plan's node goal, evictions and recounts. Only `writes_node` starts a write."""
 
 
 class Appliers:
@@ -33,6 +31,7 @@ class Appliers:
     ) -> None:
         self._api = api
         self._cgroups = CgroupWriter(ledger, audit)
+        self.processes = self._cgroups.processes
         self._reclaimer = Reclaimer(audit)
         self._scheduler = SchedulerWriter(scheduler_path, ledger, audit)
         self.threads = ThreadWriter(ledger, audit)
@@ -41,7 +40,7 @@ class Appliers:
 
     def apply(self, seen: Observation, plan: Plan, writes_node: bool) -> list[Statement]:
         """Returns warnings of what could not be done."""
-        self._api.submit(plan.node if writes_node else None, plan.evictions, plan.may_evict)
+        self._api.submit(plan, writes_node)
         warnings = []
         if seen.tree:
             warnings += self._cgroups.apply(seen.tree, seen.snapshot, plan, seen.directories)

@@ -54,8 +54,7 @@ class CgroupWriter:
     def __init__(self, ledger: Ledger, audit: Audit) -> None:
         self._ledger = ledger
         self._audit = audit
-        self._processes = ProcessWriter(ledger, audit)
-        self._processes.resume_all()
+        self.processes = ProcessWriter(ledger, audit)
         self._attempts: dict[_Key, _Attempts] = {}
         self._settled: dict[str, PodPlan] = {}
         # The last plans and pod cgroups, if they left nothing to do.
@@ -72,7 +71,7 @@ class CgroupWriter:
         """A pod that the snapshot lacks keeps what it has, for as long as its cgroup exists."""
         if self._done and self._done[0] is plan.cgroups and self._done[1] is existing_uids:
             return []
-        warnings = self._processes.apply(snapshot, plan)
+        warnings = self.processes.apply(tree.files, snapshot, plan)
         self._ledger.forget_pods_except({*existing_uids, TIERS_UID})
         entries: dict[str, PodEntries] = {}
         subjects = [
@@ -170,7 +169,7 @@ class CgroupWriter:
             attempts.retry_at = now + delay_s
             attempts.cause = getattr(error, "strerror", None) or str(error)
             if write.knob is Knob.MEMORY_LIMIT and getattr(error, "errno", 0) == errno.EBUSY:
-                return self._processes.kill_for_limit(
+                return self.processes.kill_for_limit(
                     files, reference, groups.directory, write.group, write.value
                 )
         return []

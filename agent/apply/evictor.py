@@ -17,11 +17,13 @@ from agent.model.plan import EvictionOrder, Victim
 from agent.model.statement import EventReason, Importance, Result, Statement, Target
 from agent.model.story import Kind
 from agent.model.wording import amount
+from kube import jobs
 from kube.client import Api, ApiError
+from kube.objects import Reference
 
 # For this long an evicted pod may still look alive in the watch.
 _WATCH_LAG_S = 120
-# An emergency waits this long for one answer, and then asks about the next pod as well.
+# An emergency waits this long for one answer. If more must go, it then asks about the next pod.
 _PATIENCE_S = 0.3
 # Emergency orders come several times a second, which is too often to ask about a refused pod.
 _ASK_AGAIN_S = 1
@@ -36,11 +38,6 @@ class _Refusal(NamedTuple):
     took_s: float
 
 
-class _Request(NamedTuple):
-    sent_at: float
-    is_granted: Future[bool]
-
-
 class Evictor:
     """One thread may carry out ordinary orders while another carries out emergency ones."""
 
@@ -50,9 +47,10 @@ class Evictor:
         self._api = api
         self._audit = audit
         self._lock = threading.Lock()
+        self._recounting = threading.Lock()  # Held across a request.
         self._evicted: dict[str, tuple[float, int]] = {}  # When, and with what grace.
         self._refusals: dict[str, _Refusal] = {}
-        self._unanswered: dict[str, _Request] = {}  # Of emergencies.
+        self._unanswered: set[str] = set()
 
     def carry_out(self, order: EvictionOrder, still_wanted: Callable[[], bool]) -> None:
         """Raises ApiError if the server is in trouble, since no other candidate would do better."""
@@ -60,44 +58,71 @@ class Evictor:
         with self._lock:
             self._evicted = {uid: each for uid, each in self._evicted.items() if each[0] > horizon}
             self._refusals = {uid: r for uid, r in self._refusals.items() if r.at > horizon}
-            slow = {uid for uid, each in self._refusals.items() if each.took_s >= _SLOW_REFUSAL_S}
-        granted: set[Victim] = set()
-        for victim in sorted(order.candidates, key=lambda each: each.reference.uid in slow):
-            # Counted anew each time, as a late answer or the other thread may have added to it.
-            freed = sum(v.frees for v in order.candidates if v in granted or self._is_evicted(v))
-            if (order.needed is not None and freed >= order.needed) or not still_wanted():
-                return
-            if self._is_evicted(victim):
-                continue
-            if not (order.is_emergency or self._rate.has_room()):
+        rehearsed: set[Victim] = set()
+        for victim in sorted(order.candidates, key=self._turn):
+            with self._lock:
+                # Counted anew each time, as a late answer or the other thread may have changed it.
+                going = rehearsed | {each for each in order.candidates if self._is_going(each)}
+                is_enough = order.needed is not None and sum(v.frees for v in going) >= order.needed
+                if is_enough or not still_wanted():
+                    return
+                if victim in going or (order.is_emergency and self._was_just_refused(victim)):
+                    continue
+                has_turn = order.is_emergency or self._rate.has_room()
+                if has_turn:
+                    self._unanswered.add(victim.reference.uid)
+            if not has_turn:
                 self._defer(victim, order)
                 return
-            if (self._evict_urgently if order.is_emergency else self._evict)(victim, order):
-                granted.add(victim)
+            answer = self._send(victim, order)
+            if wait([answer], _PATIENCE_S if order.is_emergency else None).done:
+                answer.result()
+            if self._audit.dry_run:
+                rehearsed.add(victim)
 
-    def _evict_urgently(self, victim: Victim, order: EvictionOrder) -> bool:
-        """False also if the answer takes too long. The request then goes on by itself."""
-        uid, now = victim.reference.uid, time.monotonic()
-        if (refusal := self._refusals.get(uid)) and now - refusal.at < _ASK_AGAIN_S:
-            return False
-        self._unanswered = {u: r for u, r in self._unanswered.items() if not r.is_granted.done()}
-        if (request := self._unanswered.get(uid)) is None:
-            request = self._unanswered[uid] = _Request(now, self._send(victim, order))
-        answered, _ = wait([request.is_granted], max(0, request.sent_at + _PATIENCE_S - now))
-        return bool(answered) and request.is_granted.result()
+    def recount(self, pod: Reference) -> None:
+        """Lets its Job count a pod again, unless that is being evicted after all."""
+        with self._recounting:
+            if pod.uid not in self._unanswered and pod.uid not in self._evicted:
+                told = Statement(
+                    pod, "have its Job count it again", "it has stayed", target=Target.POD
+                )
+                self._patch(told, lambda: jobs.count_again(self._api, pod))
 
-    def _send(self, victim: Victim, order: EvictionOrder) -> Future[bool]:
-        is_granted = Future[bool]()
+    def _turn(self, victim: Victim) -> tuple[bool, bool]:
+        """A pod that was already evicted with a longer grace is hurried before another goes."""
+        refusal = self._refusals.get(uid := victim.reference.uid)
+        return uid not in self._evicted, refusal is not None and refusal.took_s >= _SLOW_REFUSAL_S
+
+    def _is_going(self, victim: Victim) -> bool:
+        """A request counts until it is refused. Evicting a pod again shortens its grace period."""
+        earlier = self._evicted.get(uid := victim.reference.uid)
+        return uid in self._unanswered or (
+            earlier is not None and earlier[1] <= victim.grace_period_s
+        )
+
+    def _was_just_refused(self, victim: Victim) -> bool:
+        refusal = self._refusals.get(victim.reference.uid)
+        return refusal is not None and time.monotonic() - refusal.at < _ASK_AGAIN_S
+
+    def _send(self, victim: Victim, order: EvictionOrder) -> Future[None]:
+        answer = Future[None]()
 
         def send() -> None:
             try:
-                is_granted.set_result(self._evict(victim, order))
+                try:
+                    self._evict(victim, order)
+                finally:
+                    with self._lock:
+                        self._unanswered.discard(victim.reference.uid)
             except Exception as error:
-                is_granted.set_exception(error)
+                answer.set_exception(error)
+            else:
+                answer.set_result(None)
 
         # An executor's thread would keep the agent from exiting until the answer has come.
         threading.Thread(target=send, name="eviction", daemon=True).start()
-        return is_granted
+        return answer
 
     def _defer(self, victim: Victim, order: EvictionOrder) -> None:
         self._audit.tell(replace(_write(victim, order), result=Result.DEFERRED))
@@ -106,51 +131,65 @@ class Evictor:
             why = f"--max-evictions-per-minute is {self._rate.per_minute}"
             self._audit.tell(Statement(None, "further evictions wait", why, Importance.WARNING))
 
-    def _is_evicted(self, victim: Victim) -> bool:
-        """Evicting a pod again shortens its grace period."""
-        earlier = self._evicted.get(victim.reference.uid)
-        return earlier is not None and earlier[1] <= victim.grace_period_s
-
-    def _evict(self, victim: Victim, order: EvictionOrder) -> bool:
-        pod = victim.reference
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {
-                "gracePeriodSeconds": victim.grace_period_s,
-                "preconditions": {"uid": pod.uid},
-            },
-        }
-        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
-        sent_at = time.monotonic()
+    def _evict(self, victim: Victim, order: EvictionOrder) -> None:
+        pod, sent_at = victim.reference, time.monotonic()
         try:
-            evicted = self._audit.change(
-                _write(victim, order), lambda: self._api.create(path, eviction)
-            )
+            is_new = self._audit.change(_write(victim, order), lambda: self._ask(victim, order))
         except ApiError as error:
-            if _is_gone(error):
-                return True
-            now, is_first = time.monotonic(), pod.uid not in self._refusals
-            with self._lock:
-                self._refusals[pod.uid] = _Refusal(now, now - sent_at)
-            if _is_server_trouble(error):
-                raise
-            if is_first:
-                what, kind = f"the eviction was refused: {error}", Kind.EVICTION_REFUSED
-                self._audit.tell(Statement(pod, what, order.cause, Importance.WARNING, kind=kind))
-            return False
-        if evicted:
-            if not order.is_emergency:
-                self._rate.take()
+            if not _is_gone(error):
+                self._note_refusal(pod, order, error, sent_at)
+                return
+            is_new = False
+        if not self._audit.dry_run:
             with self._lock:
                 self._evicted[pod.uid] = time.monotonic(), victim.grace_period_s
+        if is_new:
+            if not order.is_emergency:
+                self._rate.take()
             message = order.cause.event_message
             self._audit.tell(
                 Statement(pod, message, "", Importance.QUIET, event=EventReason.EVICTED)
             )
             self._audit.tell(_details(victim, order))
-        return True
+
+    def _ask(self, victim: Victim, order: EvictionOrder) -> None:
+        pod = victim.reference
+        path, eviction = f"{jobs.path_of(pod)}/eviction", jobs.eviction(pod, victim.grace_period_s)
+        if victim.spares_job:
+            if pod.uid in self._refusals and not order.is_emergency:
+                # A budget can refuse for hours, and the pod is to count meanwhile.
+                self._api.create(f"{path}?dryRun=All", eviction)
+            with self._recounting:
+                pass  # A recount that is under way must land first, and no later one is sent.
+            what = "have its Job not count it"
+            told = Statement(pod, what, "it is being evicted", Importance.QUIET, Target.POD)
+            self._patch(told, lambda: jobs.uncount(self._api, pod), order.is_emergency)
+        self._api.create(path, eviction)
+
+    def _patch(self, told: Statement, send: Callable[[], None], is_urgent: bool = False) -> None:
+        """A pod that may not be patched is still evicted, since services come before Jobs."""
+        try:
+            self._audit.change(told, send)
+        except ApiError as error:
+            if _is_server_trouble(error) and not is_urgent:
+                raise
+            if error.status not in (404, 409, 422):  # Those mean that it is going anyway.
+                what = f"cannot {told.what}: {error}"
+                self._audit.tell(
+                    Statement(told.subject, what, "", Importance.WARNING, kind=Kind.WARNING)
+                )
+
+    def _note_refusal(
+        self, pod: Reference, order: EvictionOrder, error: ApiError, sent_at: float
+    ) -> None:
+        now, is_first = time.monotonic(), pod.uid not in self._refusals
+        with self._lock:
+            self._refusals[pod.uid] = _Refusal(now, now - sent_at)
+        if _is_server_trouble(error):
+            raise error
+        if is_first:
+            what, kind = f"the eviction was refused: {error}", Kind.EVICTION_REFUSED
+            self._audit.tell(Statement(pod, what, order.cause, Importance.WARNING, kind=kind))
 
 
 def _write(victim: Victim, order: EvictionOrder) -> Statement:

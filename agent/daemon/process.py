@@ -77,7 +77,7 @@ class Daemon:
         metrics, decisions = Metrics(settings.node_name), Decisions()
         journal = Journal(settings.state_dir if may_write else None)
         cluster, tick = self._assemble(settings, api, metrics, (decisions.keep, journal.keep))
-        routes = self._routes(api, metrics, decisions, journal)
+        routes = self._routes(api, cluster, metrics, decisions, journal)
         self._threads.append(routes.listen(settings.http_address, settings.http_port)[0])
         if may_write:
             address.leave(settings.state_dir, settings.http_address, settings.http_port)
@@ -102,12 +102,24 @@ class Daemon:
         dead = [thread.name for thread in self._threads if not thread.is_alive()]
         return f"these threads have stopped: {', '.join(dead)}" if dead else None
 
-    def _routes(self, api: Api, metrics: Metrics, decisions: Decisions, journal: Journal) -> Routes:
+    def _routes(
+        self, api: Api, cluster: Cluster, metrics: Metrics, decisions: Decisions, journal: Journal
+    ) -> Routes:
         settings = self._settings
 
-        def summary() -> bytes | None:
-            insight = self._insight
-            return msgspec.json.encode(summarize(insight, self._load, journal)) if insight else None
+        def summary(names_namespaces: bool) -> bytes | None:
+            if (insight := self._insight) is None:
+                return None
+            return msgspec.json.encode(summarize(insight, self._load, journal, names_namespaces))
+
+        def readiness() -> str | None:
+            """An agent that can't see new pods sets none of their limits."""
+            is_blind = not _is_up(cluster.pods)
+            return self.health() or ("it cannot watch the node's pods" if is_blind else None)
+
+        def own_pod_uid() -> str:
+            path = f"{settings.namespace}/{settings.pod_name}"
+            return next((p.uid for p in cluster.pods.items() or () if p.reference.path == path), "")
 
         def excerpt(pod: str | None) -> bytes:
             entries = tuple(journal.entries(pod=pod))
@@ -116,12 +128,14 @@ class Daemon:
         stat_path = settings.host.stat_path if settings.include_system_usage else None
         return Routes(
             self.health,
-            metrics.registry,
+            metrics.view,
             Reporter(lambda: self._insight, decisions, stat_path).answer,
             lambda: self._load.answer(time.monotonic()),
             summary,
             excerpt,
-            Gate(api, settings.namespace).refusal,
+            Gate(api, settings.namespace, settings.node_name).refusal,
+            readiness,
+            own_pod_uid,
         )
 
     def _assemble(
@@ -155,6 +169,7 @@ class Daemon:
             if started_at >= due_at:
                 due_at = max(due_at + _TICK_S, started_at + _TICK_S / 2)
             try:
+                tick.free_the_stuck(started_at)
                 if (view := cluster.view()) and (insight := tick.run(started_at, view)):
                     self._insight = insight
                     metrics.observe(insight)

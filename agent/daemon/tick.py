@@ -1,5 +1,6 @@
 """One tick: observe, decide, apply. The daemon, `pumice cleanup` and the tests all drive this."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from agent.apply.appliers import ApiWrites, Appliers
 from agent.apply.audit import Audit, Listener
+from agent.config.sections import MemoryQos
 from agent.daemon.settings import Settings
 from agent.model.mode import Mode
 from agent.model.observation import Observation
@@ -22,11 +24,12 @@ from agent.serve.insight import Insight
 from agent.store.history import HistoryFile
 from agent.store.last_config import LastConfig
 from agent.store.ledger import Ledger
+from agent.store.recent import RecentFile
 from kube.objects import Reference
 
 _MODE_MEANINGS = {
     Mode.ACTIVE: "active",
-    Mode.PAUSED: "paused: nothing new is offered, and no pod is evicted or throttled",
+    Mode.PAUSED: "paused: nothing new is offered, and only a shortage of memory evicts a pod",
     Mode.DRY_RUN: "in a dry run: decisions are logged, and not carried out",
 }
 
@@ -63,7 +66,9 @@ class Tick:
         self._node_name, self._has_node = settings.node_name, True
         self._announced = Mode.DRY_RUN if options.dry_run else Mode.ACTIVE
         self._last_live: tuple[Situation, ClusterView] | None = None
-        self.state = State(self._history.load(), self._announced)
+        self._recent = RecentFile(state_dir, ledger.boot_id)
+        self.state = self._recent.restored(State(self._history.load(), self._announced))
+        self._planless_since: float | None = math.inf  # None once there has been a live plan.
 
     def run(self, now: float, view: ClusterView, is_cleaning_up: bool = False) -> Insight | None:
         """None until the Node has been seen."""
@@ -78,6 +83,13 @@ class Tick:
             meaning = _MODE_MEANINGS[situation.requested]
             self.live.audit.tell(note(None, f"Pumice is now {meaning}"))
         return self._run_in(situation, now, view)
+
+    def free_the_stuck(self, now: float) -> None:
+        """An earlier agent's clamps hold until this one has a plan, but not for ever."""
+        if self._planless_since is not None:
+            self._planless_since = min(self._planless_since, now)
+            if now - self._planless_since >= MemoryQos().max_stop_s:
+                self.live.processes.resume_all()
 
     def exit(self, now: float) -> None:
         """Undoes what needs a running agent, whatever the cluster has come to say meanwhile."""
@@ -105,9 +117,16 @@ class Tick:
         for appliers, plan in ((self._rehearsal, plans.rehearsed), (self.live, plans.live)):
             if plan:
                 failures = appliers.apply(seen, plan, self._writes_node(seen, situation, plan))
-                statements += (*plan.statements, *failures)
+                if appliers is self._teller(situation):
+                    statements += (*plan.statements, *failures)
+                else:  # What a dry run really does is told as ever.
+                    appliers.audit.follow(plan.statements, seen.snapshot)
+                    statements += tuple(failures)
         self._teller(situation).audit.follow(statements, seen.snapshot)
         self._history.keep(self.state.offer)
+        self._recent.keep(self.state)
+        if plans.live and seen.tree:
+            self._planless_since = None
         shown = plans.rehearsed or plans.live
         if situation.mode is not Mode.CLEANING_UP:
             shown = shown if situation.config else None

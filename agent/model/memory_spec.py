@@ -40,6 +40,7 @@ class MemorySpec:
     containers: tuple[ContainerMemory, ...]  # Without those that only initialise.
     ratios: Ratios | None
     problem: str | None
+    total_request_bytes: int = 0  # With batch-memory.
 
 
 def memory_spec(pod: Pod, batch_names: Mapping[str, str], prefers_batch: bool) -> MemorySpec:
@@ -55,7 +56,8 @@ def memory_spec(pod: Pod, batch_names: Mapping[str, str], prefers_batch: bool) -
 
     lasting = (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers)
     ratios, problem = _ratios(pod.metadata.annotations.get(MEMORY_RATIOS_ANNOTATION, "").strip())
-    return MemorySpec(effective_request(pod, MEMORY), tuple(map(of, lasting)), ratios, problem)
+    native, batch = (effective_request(pod, name) for name in (MEMORY, batch_names[MEMORY]))
+    return MemorySpec(native, tuple(map(of, lasting)), ratios, problem, native + batch)
 
 
 def _ratios(text: str) -> tuple[Ratios | None, str | None]:

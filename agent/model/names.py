@@ -12,16 +12,18 @@ CONFIGMAP_NAME, CONFIGMAP_KEY = "volcano-agent-configuration", "colocation-confi
 # Volcano's name, since users' event filters and alerts match on it.
 EVENT_SOURCE = "volcano-agent"
 
-NAME_LABEL = "app.kubernetes.io/name"
-AGENT_SELECTOR = f"{NAME_LABEL}=pumice"
+NAME_LABEL = shared.NAME_LABEL
+AGENT_SELECTOR = f"{NAME_LABEL}={shared.AGENT_NAME}"
 FLAGS_FROM_VARIABLE = "PUMICE_DOCTOR_FLAGS_FROM"  # In the pod of `doctor --node`.
-# Whoever may ask for this account's token, with this audience, may read what names pods.
-READER_ACCOUNT, READER_AUDIENCE, TOKEN_HEADER = "pumice-reader", "pumice-agents", "X-Pumice-Token"
+# Whoever may ask for this account's token, with a node's audience, may read what names its pods.
+READER_ACCOUNT, TOKEN_HEADER = "pumice-reader", "X-Pumice-Token"
+# Whoever knows the UID of an agent's pod may read its figures by namespace.
+POD_UID_PARAMETER = "pod_uid"
 
 # On the Node.
 COLOCATION_LABEL = "volcano.sh/colocation"
 OVERSUBSCRIPTION_LABEL = "volcano.sh/oversubscription"
-MANAGED_LABEL = "pumice.io/managed"
+MANAGED_LABEL = shared.MANAGED_LABEL
 STATE_ANNOTATION = "pumice.io/state"
 PAUSE_ANNOTATION = "pumice.io/pause"
 BANDWIDTH_ANNOTATION = "volcano.sh/network-bandwidth-rate"
@@ -57,6 +59,10 @@ class Level(Enum):
     @property
     def is_high(self) -> bool:
         return self in (Level.LC, Level.HLS)
+
+
+def reader_audience(node_name: str) -> str:
+    return f"pumice-agents/{node_name}"
 
 
 def parse_bool(text: str) -> bool | None:

@@ -27,6 +27,7 @@ class Aftermath(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     unmetered: tuple[str, ...] = ()
     evicted: dict[str, _Amount] = {}
     requested_percent: dict[str, _Percent] = {}
+    is_closed: bool = False  # Set only where no taint shows it.
 
 
 class Stored(msgspec.Struct, frozen=True):

@@ -45,8 +45,8 @@ class Signals:
     """What is to become of a pod's processes. One that is no longer listed as stopped runs on."""
 
     stopped: frozenset[ProcessId] = frozenset()
-    killed: frozenset[ProcessId] = frozenset()
-    reason: Cause | str = ""
+    why_stopped: Cause | str = ""
+    why_killed: str = ""  # Set if all its containers' processes are to be killed.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,6 +79,10 @@ class Victim:
     reference: Reference
     grace_period_s: int
     frees: int
+    spares_job: bool = False  # Its Job is not to count it.
+    rank: tuple[int, int] = (0, 0)  # No pod goes while one of a lower rank would do.
+    is_hog: bool = False  # It has made memory scarce itself.
+    work_s: float = 0  # The CPU time that is lost with it, where that is read.
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,7 @@ class Plan:
     reclaims: tuple[Reclaim, ...] = ()
     evictions: tuple[EvictionOrder, ...] = ()
     may_evict: bool = False  # Otherwise orders that are still waiting are called off.
+    recounts: tuple[Reference, ...] = ()  # Pods that have stayed, for their Jobs to count again.
     shaping: Shaping | None = None
     statements: tuple[Statement, ...] = ()  # Warnings, holds and notes.
 

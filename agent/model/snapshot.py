@@ -41,6 +41,8 @@ class Usage:
     # The part of the memory in `node` that the kernel can simply drop, such as clean page cache.
     droppable_bytes: int = 0
     pod_droppable_bytes: Mapping[str, int] = field(default_factory=dict)  # The same, of `pods`.
+    # The cache that ended pods have left in `node`. Read at the offer's samples.
+    leftover_bytes: int = 0
     # What BE pods use together, of the resources for which they were not read one by one.
     summed: Amounts = field(default_factory=dict)
     # These two are read at the offer's samples, if the policy asks. The second has the UIDs of the
@@ -74,7 +76,7 @@ class Memory:
     droppable_bytes: int = 0  # Cache that kubelet counts as in use, but the kernel would give up.
     # Online pods that have a request, while one is new or memory is being taken fast.
     online: Mapping[str, MemoryUse] = field(default_factory=dict)
-    # By the UID of each BE pod, while a clamp is near or in force.
+    # By the UID of each BE pod that has outgrown its clamp.
     processes: Mapping[str, Mapping[ProcessId, Process]] = field(default_factory=dict)
 
     @property
@@ -181,6 +183,8 @@ class Snapshot:
     cores: Cores | None = None  # Read with the waits, and while batch work has given some up.
     # The ledger or the shaper still has something to undo.
     has_local_changes: bool = False
+    stopped: Mapping[str, frozenset[ProcessId]] = field(default_factory=dict)  # By pod UID.
+    is_current: bool = True  # False while a watch is down, so that the API objects may be stale.
 
     def is_live(self, pod: Workload) -> bool:
         return _is_live(pod, self.exited_containers)

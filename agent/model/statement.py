@@ -27,6 +27,7 @@ class Target(StrEnum):
     CGROUP = "cgroup"
     NODE = "node"
     EVICTION = "eviction"
+    POD = "pod"
     NETWORK = "network"
 
 
@@ -55,6 +56,7 @@ class EventReason(StrEnum):
     EVICTION_DETAILS = "EvictionDetails"
     HOST_TUNING_FAILED = "HostTuningFailed"
     INVALID_ANNOTATION = "InvalidAnnotation"
+    KILLED_FOR_MEMORY = "KilledForMemory"
     LEDGER_NOT_SAVED = "LedgerNotSaved"
     MEMORY_HIGH_LIFTED = "MemoryHighLifted"
     MEMORY_LIMIT_EXCEEDED = "MemoryLimitExceeded"

@@ -11,14 +11,13 @@ from agent.model.memory_spec import MemorySpec, memory_spec
 from agent.model.names import CPU, DEFAULT_BATCH_NAMES, TAINT_KEY, Level, parse_bool
 from cgroups.model import TIERS_UID
 from kube.conversion.record import why_not_converted
-from kube.names import PATIENT_PROBE_S
+from kube.names import JOB_FINALIZER, PATIENT_PROBE_S, UNCOUNTED_ANNOTATION
 from kube.objects import Container, Metadata, Owner, Pod, Reference, Toleration
 from kube.requests import declared, effective_request, is_sidecar
 from kube.text import excerpt, quoted
 
 _LEVELS = {level.value: level for level in Level}
 _CRITICAL_PRIORITY = 2_000_000_000
-_PREEMPTED = ("DisruptionTarget", "True", "PreemptionByScheduler")
 _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
 _POSITIVE_INTEGER = re.compile(r"\+?0*[1-9][0-9]{0,18}")
 
@@ -34,12 +33,17 @@ class Workload:
     grace_period_s: int
     controller_uid: str  # Empty if nothing would replace the pod.
     is_daemon: bool
+    is_of_job: bool  # Its Job counts it, or did until Pumice had it stop.
+    is_uncounted: bool
     tolerates_taint: bool
     admitted: bool  # By kubelet, which may still reject a pod that is only bound.
     preempted: bool  # By the scheduler.
     terminating: bool
     finished: bool  # No container will start again.
     gone_for_scheduler: bool  # Succeeded or Failed.
+    succeeded: bool
+    # The control plane has marked it as not ready, because it lost sight of the node.
+    has_stale_readiness: bool
     running_ids: frozenset[str]  # Of the containers that the status shows as running.
     ends_with: frozenset[str]  # The pod is finished once these containers have exited.
     awaits_startup_probe: bool
@@ -73,6 +77,11 @@ class Workload:
     def evictable(self) -> bool:
         return self.is_batch and not self.protected
 
+    @property
+    def memory_limit_bytes(self) -> int | None:
+        sizes = self.limits and self.limits.pod
+        return (sizes.batch.memory_limit or sizes.native.memory_limit) if sizes else None
+
     def uses(self, resource_name: str) -> bool:
         """Whether the resource has to stay on the Node for this pod's sake."""
         return resource_name in self.batch_requests and not self.gone_for_scheduler
@@ -103,14 +112,16 @@ class Workload:
             ),
             controller_uid=controller.uid,
             is_daemon=controller.kind == "DaemonSet",
+            is_of_job=JOB_FINALIZER in metadata.finalizers or UNCOUNTED_ANNOTATION in annotations,
+            is_uncounted=UNCOUNTED_ANNOTATION in annotations,
             tolerates_taint=any(map(_tolerates_taint, pod.spec.tolerations)),
             admitted=_is_admitted(pod),
-            preempted=any(
-                (c.type, c.status, c.reason) == _PREEMPTED for c in pod.status.conditions
-            ),
+            preempted=pod.is_preempted,
             terminating=metadata.deletion_timestamp is not None,
             finished=terminal or _has_finished(pod),
             gone_for_scheduler=terminal,
+            succeeded=pod.status.phase == "Succeeded",
+            has_stale_readiness=_has_stale_readiness(pod),
             running_ids=frozenset(
                 status.runtime_id
                 for status in map(pod.status_of, pod.all_containers)
@@ -167,6 +178,12 @@ def _is_admitted(pod: Pod) -> bool:
     """kubelet's first report on a pod either starts it or fails it."""
     status = pod.status
     return status.phase == "Running" or bool(status.start_time or status.container_statuses)
+
+
+def _has_stale_readiness(pod: Pod) -> bool:
+    found = {each.type: each.status for each in pod.status.conditions}
+    disagrees = (found.get("ContainersReady"), found.get("Ready")) == ("True", "False")
+    return disagrees and not pod.spec.readiness_gates
 
 
 def _awaits_startup_probe(pod: Pod) -> bool:

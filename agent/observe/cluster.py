@@ -21,7 +21,7 @@ class ClusterView(NamedTuple):
     node: NodeView | None  # None while there is no such Node.
     pods: tuple[Workload, ...]
     configmaps: tuple[ConfigMap, ...] = ()
-    is_connected: bool = True  # Whether the ConfigMap is being watched.
+    is_current: bool = True  # Whether all three watches are up.
     warnings: tuple[Statement, ...] = ()
 
 
@@ -65,8 +65,9 @@ class Cluster:
         nodes, pods, configmaps = self.nodes.items(), self.pods.items(), self.configmaps.items()
         if nodes is None or pods is None or configmaps is None:
             return None
-        is_connected, node = not self.configmaps.failure, nodes[-1] if nodes else None
-        return ClusterView(node, pods, configmaps, is_connected, tuple(self._unreadable()))
+        is_current = not any(watch.failure for watch in self.watches.values())
+        node = nodes[-1] if nodes else None
+        return ClusterView(node, pods, configmaps, is_current, tuple(self._unreadable()))
 
     def _unreadable(self) -> list[Statement]:
         return [

@@ -14,7 +14,7 @@ from agent.model.node import NodeView
 from agent.model.workload import Workload
 from agent.policy.cgroup import disk, protection
 from agent.policy.cpu import back_off
-from agent.policy.memory import reserve, room
+from agent.policy.memory import guard, reserve, room
 from agent.policy.options import Feature
 from agent.policy.situation import Situation
 from agent.policy.state import State
@@ -36,7 +36,7 @@ class Interest(Struct, frozen=True):
     work: bool = False  # Read the CPU time of pods that may be evicted.
     reserve_bytes: int = 0  # Follow available memory; 0 for not at all.
     pod_memory_below_bytes: float = 0  # Read each BE pod's memory once less is available.
-    processes_below_bytes: float = 0  # And its processes.
+    processes_over: Mapping[str, int] = {}  # And by UID, its processes once it holds more.
     online_requests: Mapping[str, int] = {}  # Of memory, by UID.
     waits_at: float = math.inf  # Measure how long online pods wait for a CPU, from then on.
     waiting_pods: tuple[str, ...] = ()  # These first, by UID.
@@ -52,8 +52,10 @@ def interest_of(
     config, active = situation.config, situation.active
     if situation.mode is Mode.EXITING:
         return Interest(online_cgroups=True, pods_with_minimum=_with_minimum(pods, active))
-    if config is None or situation.mode is Mode.CLEANING_UP:
-        return Interest(online_cgroups=situation.mode is Mode.CLEANING_UP)
+    if situation.mode is Mode.CLEANING_UP:
+        return _with_memory(Interest(online_cgroups=True), node, pods, situation, state)
+    if config is None:
+        return Interest()
     sample_at = math.inf
     if Feature.OVERSUBSCRIPTION in active:
         last_at, interval_s = state.offer.sampled_at, config.oversubscription.sample_interval_s
@@ -84,16 +86,33 @@ def interest_of(
         has_taken_cores=bool(backed.taken),
         tunes_host=situation.options.tunes_host,
     )
-    if not (holds_back and Feature.MEMORY_QOS in active):
+    return _with_memory(interest, node, pods, situation, state, allocatable - high_bytes)
+
+
+def _with_memory(
+    interest: Interest,
+    node: NodeView,
+    pods: tuple[Workload, ...],
+    situation: Situation,
+    state: State,
+    high_below_bytes: int = 0,
+) -> Interest:
+    config = situation.config or Config()
+    is_guarded = guard.is_on(node, pods, config, situation.options, situation.active)
+    if not (is_guarded and any(map(reserve.may_hold_memory, pods))):
         return interest
     reserve_bytes = reserve.reserve_bytes(node, config.memory_qos)
     is_short = state.shortage.since is not None
-    reclaim_below = max(allocatable - high_bytes, reserve_bytes * reserve.RECLAIM_BELOW)
+    reclaim_below = max(high_below_bytes, reserve_bytes * reserve.RECLAIM_BELOW)
     return replace(
         interest,
         reserve_bytes=reserve_bytes,
         pod_memory_below_bytes=math.inf if is_short else reclaim_below,
-        processes_below_bytes=math.inf if is_short else reserve_bytes,
+        processes_over={
+            uid: clamp.limit_bytes
+            for uid, clamp in state.shortage.clamps.items()
+            if clamp.limited_at is None
+        },
         online_requests=room.requests_of(pods),
         online_memory=room.needs_reading(state.shortage.room, pods),
     )

@@ -61,6 +61,7 @@ class Machine:
         self._watcher = watcher
         self._tree: Tree | None = None
         self._directories: Mapping[str, str] = {}
+        self._batch: tuple[Mapping[str, str], Mapping[str, str]] = {}, {}  # Listed, and metered.
 
     def read(
         self,
@@ -75,7 +76,9 @@ class Machine:
         self._watcher.poll()
         tiers = self._read_tiers(now, expect_pods=any(pod.running_ids for pod in pods))
         located, batch = _locate(pods, self._directories)
-        usage = self._meter.measure(now, self._tree, located, batch, interest)
+        usage = self._meter.measure(
+            now, self._tree, located, self._metered(located, batch), interest
+        )
         tree, failures = self._tree, dict(self._meter.failures)
         if tree is None or tiers is None:
             snapshot = Snapshot(
@@ -147,6 +150,14 @@ class Machine:
             has_local_changes=has_local_changes,
         )
         return Reading(snapshot, tree, self._directories, failures, gauge)
+
+    def _metered(self, located: Mapping[str, str], batch: Mapping[str, str]) -> Mapping[str, str]:
+        """The BE pods' directories. One that outlasts its Pod still holds no online use."""
+        if batch is not self._batch[0]:
+            existing = set(self._directories.values()).difference(located.values())
+            departed = {uid: each for uid, each in self._batch[1].items() if each in existing}
+            self._batch = batch, {**departed, **batch} if departed else batch
+        return self._batch[1]
 
     def _measure_waits(
         self,

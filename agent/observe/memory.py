@@ -1,6 +1,7 @@
 """How far the node is from running out of memory. Cheap enough to ask many times a second."""
 
 import contextlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -71,15 +72,12 @@ class MemoryGauge:
         unfilled = sum(max(0, interest.online_requests[u] - online[u].held_bytes) for u in online)
         may_lack = unfilled > max(0, memory.obtainable_bytes - interest.reserve_bytes)
         is_scarce = may_lack or memory.available_bytes < interest.pod_memory_below_bytes
-        may_clamp = may_lack or memory.available_bytes < interest.processes_below_bytes
         if not (online or is_scarce):
             return memory
-        return replace(
-            memory,
-            online=online,
-            pods=_use_of(tree, batch) if is_scarce else {},
-            processes={u: tree.files.processes(d) for u, d in batch.items()} if may_clamp else {},
-        )
+        pods, most = _use_of(tree, batch) if is_scarce else {}, interest.processes_over
+        grown = (uid for uid, use in pods.items() if use.held_bytes > most.get(uid, math.inf))
+        processes = {uid: tree.files.processes(batch[uid]) for uid in grown}
+        return replace(memory, online=online, pods=pods, processes=processes)
 
 
 def has_fallen_fast(earlier: Memory, now: Memory) -> bool:

@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from agent.model.memo import remember_last
 from agent.model.mode import Mode
@@ -72,7 +73,7 @@ class Observer:
         unlisted = self._own_pod if self._own_pod.name else node.reference
         config = None
         if not is_cleaning_up:
-            configmap = self._stagger.follow(now, view.configmaps, view.is_connected)
+            configmap = self._stagger.follow(now, view.configmaps, view.is_current)
             config = self._configuration.current(configmap, node.labels, time.time() - self._lag_s)
         is_cleaning_up = is_cleaning_up or (own is not None and own.asked_to_clean_up)
         has_node = view.node is not None
@@ -92,9 +93,12 @@ class Observer:
         has_changes = is_shaping or not self._ledger.is_empty
         yielding = self._ledger.yielding()
         reading = self._machine.read(now, node, pods, recorded, interest, has_changes, yielding)
-        self._memory_watch.start(reading.gauge, reading.snapshot, interest.reserve_bytes)
+        snapshot = reading.snapshot
+        if self._ledger.stopped() or not view.is_current:
+            snapshot = replace(snapshot, stopped=self._ledger.stopped(), is_current=view.is_current)
+        self._memory_watch.start(reading.gauge, snapshot, interest.reserve_bytes)
         return Observation(
-            reading.snapshot,
+            snapshot,
             reading.tree,
             reading.directories,
             has_node=view.node is not None,

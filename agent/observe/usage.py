@@ -1,5 +1,6 @@
 """Measures CPU and memory use, once a second."""
 
+import contextlib
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +13,7 @@ from agent.model.snapshot import Amounts, HostMemory, Usage
 from agent.observe.batch_sum import BatchSum
 from agent.observe.host import Host
 from agent.observe.interest import Interest
+from agent.observe.memory_split import MemorySplit
 from cgroups import host, threads
 from cgroups.model import MemoryUse
 from cgroups.tree import Tree
@@ -35,7 +37,7 @@ class UsageMeter:
         self._present_pods: Mapping[str, str] = {}
         self._known_pods: Mapping[str, str] = {}
         self._has_each_pod = False
-        self._batch = BatchSum()
+        self._batch, self._split = BatchSum(), MemorySplit()
         self._exclusive_cores = False
         self._cpu_manager_read_at: float | None = None
         # Why readings are missing from the last measurement, by resource.
@@ -78,9 +80,13 @@ class UsageMeter:
         summed = {CPU: self._batch.millicores(millicores)}
         if had_each_pod and interest.pod_cpu:
             del summed[CPU]
-        if tree and now >= interest.sample_at and not interest.samples_each_pod:
-            read = partial(self._batch.working_set_bytes, now, tree)
-            summed |= _known({MEMORY: _unless_gone(read)})
+        is_split = False
+        if tree and now >= interest.sample_at:
+            with contextlib.suppress(OSError, ValueError):
+                self._split.update(now, tree, batch_pods)
+                is_split = True
+        if is_split and not interest.samples_each_pod:
+            summed[MEMORY] = self._split.batch_bytes
         self._usage = (
             self._usage_of(now, tree, millicores, summed, batch_pods, interest)
             if tree
@@ -89,10 +95,16 @@ class UsageMeter:
         if tree and now >= interest.sample_at:
             self._usage = replace(
                 self._usage,
+                leftover_bytes=self._leftover_bytes(self._usage) if is_split else 0,
                 host=self._host_memory() if interest.host_memory else None,
                 runnable=_runnable(tree, batch_pods) if interest.runnable else None,
             )
         return self._usage
+
+    def _leftover_bytes(self, usage: Usage) -> int:
+        if self._include_system or MEMORY not in usage.node:
+            return 0  # The host's figure leaves cache out already.
+        return max(0, usage.node[MEMORY] - (usage.of_batch(MEMORY) or 0) - self._split.online_bytes)
 
     def _usage_of(
         self,

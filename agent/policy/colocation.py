@@ -19,20 +19,18 @@ from agent.policy.cpu import back_off, minimum, yielding
 from agent.policy.cpu.back_off import BackOffState
 from agent.policy.cpu.starvation import StarvationState
 from agent.policy.given import Given
-from agent.policy.memory import reserve
-from agent.policy.memory.reserve import ShortageState
 from agent.policy.modes.base import Policy, Ruling
 from agent.policy.options import Feature
 from agent.policy.state import State
 from cgroups.model import Manner
 
-_UNTHROTTLED, _NO_SHORTAGE, _NOTHING_PLANNED = ThrottleState(), ShortageState(), Planned()
+_UNTHROTTLED, _NOTHING_PLANNED = ThrottleState(), Planned()
 _NO_BACK_OFF, _NO_STARVATION = BackOffState(), StarvationState()
 
 
 def plan(given: Given, policy: Policy, state: State) -> tuple[Plan, State]:
     snapshot, config, options, active = given
-    state = _hold_batch_back(given, _without_leftovers(given, policy, state))
+    state = _throttle(given, _without_leftovers(given, policy, state))
     node = planner.input_of(snapshot, config, active, options.tunes_host, policy.cpu_limits)
     state, notes = _share_cpus(snapshot, node, state)
     ruling, state = policy.decide(given, state)
@@ -49,9 +47,9 @@ def plan(given: Given, policy: Policy, state: State) -> tuple[Plan, State]:
         cgroups=planned.plans,
         yielding=planned.yielding,
         host_features=features,
-        reclaims=() if config.mode.pause else reserve.reclaims(snapshot),
-        evictions=(*ruling.evictions, *withdrawals),
-        may_evict=state.may_evict,
+        # What the agent last saw may be stale, and only an emergency can't wait to be sure.
+        evictions=(*ruling.evictions, *withdrawals) if snapshot.is_current else (),
+        may_evict=state.may_evict and snapshot.is_current,
         shaping=shaping,
         statements=(
             *notes,
@@ -82,13 +80,11 @@ def _plan_cgroups(snapshot: Snapshot, node: NodeInput, state: State) -> Planned:
     if not (snapshot.cgroups or snapshot.tiers):
         return _NOTHING_PLANNED
     least = state.cpu_peak.minimum
-    if state.throttle.caps or state.shortage.clamps or least.grants:
+    if state.throttle.caps or least.grants:
         node = replace_fields(
             node,
             caps=minimum.with_throttle(least, state.throttle.caps),
             caps_reason=CpuPeak() if least.caps else state.throttle.caps_cause or "",
-            clamps=state.shortage.clamps,
-            clamps_reason=state.shortage.cause or "",
             minimum=least,
         )
     backed, cores = state.back_off, snapshot.cores
@@ -98,20 +94,12 @@ def _plan_cgroups(snapshot: Snapshot, node: NodeInput, state: State) -> Planned:
     return planner.plan(node, state.planned)
 
 
-def _hold_batch_back(given: Given, state: State) -> State:
+def _throttle(given: Given, state: State) -> State:
     snapshot, config, _, active = given
-    throttled, short = _UNTHROTTLED, _NO_SHORTAGE
+    throttled = _UNTHROTTLED
     if Feature.CPU_THROTTLE in active:
         throttled = throttle.advance(state.throttle, snapshot, config.cpu_throttling)
-    if Feature.MEMORY_QOS in active and not config.mode.pause:
-        short = reserve.advance(state.shortage, snapshot, config)
-    return replace(
-        state,
-        handover=floor.advance(state.handover, snapshot),
-        throttle=throttled,
-        shortage=short,
-        shortage_just_ended=state.shortage.since is not None and short.since is None,
-    )
+    return replace(state, handover=floor.advance(state.handover, snapshot), throttle=throttled)
 
 
 def _share_cpus(snapshot: Snapshot, node: NodeInput, state: State) -> tuple[State, list[Statement]]:
@@ -161,6 +149,8 @@ def _node_goal(given: Given, state: State, ruling: Ruling) -> NodeGoal:
     if pressed := state.pressure:
         scarce, aftermath = tuple(sorted(pressed.scarce)), pressed.aftermath
         tainted, reason = ruling.is_tainted, pressed.reason
+        if aftermath and pressed.is_closed and not tainted:
+            aftermath = replace(aftermath, is_closed=True)
     else:
         ours = Feature.EVICTION in options.supported or bool(node.stored.pressure)
         reason = caps.PAUSED if config.mode.pause else "eviction is switched off"
@@ -168,7 +158,7 @@ def _node_goal(given: Given, state: State, ruling: Ruling) -> NodeGoal:
         if config.mode.pause and Feature.OVERSUBSCRIPTION in active:
             # A pause ends the hold but not the cap, or the victims would be back when it is over.
             scarce, left = node.stored.pressure, node.stored.aftermath
-            aftermath = left and replace(left, held_from_s=None)
+            aftermath = left and replace(left, held_from_s=None, is_closed=False)
     stored = Stored(tuple(sorted(published)), scarce, aftermath)
     managed = (
         colocation_on(node.labels)

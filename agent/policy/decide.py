@@ -1,5 +1,7 @@
 """The one entry to the policies: from a snapshot and the situation to what should be."""
 
+from dataclasses import replace as replace_fields
+
 from msgspec.structs import replace
 
 from agent.model.explanation import Explanation, TaintExplained
@@ -7,9 +9,10 @@ from agent.model.mode import Mode
 from agent.model.names import MANAGED_LABEL
 from agent.model.plan import Plan, Plans
 from agent.model.snapshot import Snapshot
-from agent.policy import colocation, undo
+from agent.policy import colocation, recounts, undo
 from agent.policy.caps import PAUSED
 from agent.policy.cgroup import kept_limits
+from agent.policy.memory import guard
 from agent.policy.situation import Situation
 from agent.policy.state import State
 
@@ -22,30 +25,42 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
         state = State(state.offer, situation.requested)
     state = replace(state, limited_uids=kept_limits.holders(snapshot, state.limited_uids))
     snapshot = kept_limits.applied(snapshot, state.limited_uids)
-    is_dry = situation.requested is Mode.DRY_RUN
+    given, is_dry = situation.given(snapshot), situation.requested is Mode.DRY_RUN
+    calm_since = recounts.advance(state.uncounted_since, snapshot, state.shortage.since is not None)
+    state = replace(state, uncounted_since=calm_since)
+    if mode is Mode.EXITING:
+        if config is None:
+            return Plans(), state
+        return Plans(live=_guarded(undo.at_exit(given, situation.policy), snapshot, state)), state
+    if config or mode is Mode.CLEANING_UP:
+        state = guard.advance(given, state)
 
     if mode is Mode.CLEANING_UP:
-        plan = undo.everything(snapshot, options)
+        plan = _guarded(undo.everything(snapshot, options), snapshot, state)
         # In a dry run there is only something to undo where an agent of ours has been live.
         is_live = not is_dry or (options.may_write and MANAGED_LABEL in snapshot.node.labels)
-        state = State(state.offer.history, state.requested)
-        return Plans(live=plan) if is_live else Plans(rehearsed=plan), state
-    if mode is Mode.EXITING:
-        if config:
-            return Plans(
-                live=undo.throttles_and_clamps(situation.given(snapshot), situation.policy)
-            ), state
-        return Plans(), state
+        return Plans(live=plan) if is_live else Plans(rehearsed=plan), state.without_colocation
 
     wanted = None
     if config:
-        wanted, state = colocation.plan(situation.given(snapshot), situation.policy, state)
+        wanted, state = colocation.plan(given, situation.policy, state)
+        wanted = _guarded(wanted, snapshot, state)
     if (wanted and not is_dry) or mode is Mode.OBSERVING:
         return Plans(live=wanted), state
-    reason = "Pumice is in a dry run" if is_dry else PAUSED
-    return Plans(
-        undo.all_but_batch_limits(snapshot, reason) if options.may_write else None, wanted
-    ), state
+    if not options.may_write:
+        return Plans(rehearsed=wanted), state
+    live = undo.all_but_batch_limits(snapshot, "Pumice is in a dry run" if is_dry else PAUSED)
+    if guard.has_buyers(snapshot.node.stored.published, snapshot.pods):
+        live = _guarded(live, snapshot, state)
+    return Plans(live, wanted), state
+
+
+def _guarded(plan: Plan, snapshot: Snapshot, state: State) -> Plan:
+    """Adds what keeps services and Jobs safe in every mode."""
+    plan = guard.added(plan, snapshot, state)
+    if state.uncounted_since:
+        return replace_fields(plan, recounts=recounts.due(state.uncounted_since, snapshot))
+    return plan
 
 
 def explain(

@@ -4,25 +4,19 @@ from collections.abc import Iterator, Set
 
 from agent.model.causes import Cause, CpuPeak
 from agent.model.memo import remember_last
-from agent.model.names import CPU, MEMORY
+from agent.model.names import CPU
 from agent.model.snapshot import Snapshot
 from agent.model.statement import EventReason, Importance, Statement, warning
 from agent.model.story import Kind
 from agent.model.wording import amount
 from agent.model.workload import Workload
-from agent.policy.memory.clamp import Clamp
 from agent.policy.options import Feature
 from agent.policy.state import State
 
 
 def of(snapshot: Snapshot, active: Set[Feature], state: State) -> tuple[Statement, ...]:
     lasting = _lasting(snapshot.pods, Feature.RESOURCES in active)
-    if not (
-        state.shortage.clamps
-        or state.throttle.caps
-        or state.back_off.cpus
-        or state.cpu_peak.minimum.grants
-    ):
+    if not (state.throttle.caps or state.back_off.cpus or state.cpu_peak.minimum.grants):
         return lasting
     held = (pod for pod in snapshot.pods if pod.is_batch and not pod.finished)
     passing = (hold for pod in held for hold in _passing(pod, state))
@@ -42,10 +36,7 @@ def _lasting(pods: tuple[Workload, ...], enforces_limits: bool) -> tuple[Stateme
 
 
 def _passing(pod: Workload, state: State) -> Iterator[Statement]:
-    throttle, backed, short = state.throttle, state.back_off, state.shortage
-    if clamp := short.clamps.get(pod.uid):
-        what, ending = _clamped(clamp), "it may grow again"
-        yield _hold(pod, Kind.CLAMPED, what, short.cause, ending, limit_bytes=clamp.limit_bytes)
+    throttle, backed = state.throttle, state.back_off
     if (cap := throttle.caps.get(pod.uid)) is not None:
         what, ending = f"it may use {amount(CPU, cap)} of CPU", "its CPU is no longer capped"
         yield _hold(pod, Kind.THROTTLED, what, throttle.caps_cause, ending, millicores=cap)
@@ -60,9 +51,6 @@ def _passing(pod: Workload, state: State) -> Iterator[Statement]:
 
 def _of_the_node(snapshot: Snapshot, state: State) -> Iterator[Statement]:
     node, throttle = snapshot.node.reference, state.throttle
-    if state.shortage.clamps:
-        what = "BE pods may not grow"
-        yield warning(node, EventReason.MEMORY_SHORT, what, state.shortage.cause or "")
     if state.back_off.cpus:
         what = "Cores are taken from BE pods"
         yield warning(node, EventReason.BATCH_BACKED_OFF, what, state.back_off.cause or "")
@@ -78,12 +66,3 @@ def _hold(
     return Statement(
         pod.reference, what, why or "", Importance.QUIET, kind=kind, figures=figures, ending=ending
     )
-
-
-def _clamped(clamp: Clamp) -> str:
-    text = f"it may hold {amount(MEMORY, clamp.limit_bytes)} of memory"
-    if clamp.killed:
-        return f"{text}; its processes were killed, since a service could not wait"
-    if clamp.limited_at is not None:
-        return f"{text}, which is now its memory limit"
-    return f"{text}; {len(clamp.stopped)} of its processes are stopped" if clamp.stopped else text

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agent.model import wording
-from agent.model.names import CPU
+from agent.model.names import CPU, MEMORY
 from agent.model.plan import Offer
 from agent.model.snapshot import Amounts, Snapshot, Usage
 from agent.policy import floor
@@ -136,6 +136,8 @@ def withdrawal(snapshot: Snapshot, name: str) -> Offer:
 def _taken(snapshot: Snapshot, usage: Usage) -> dict[str, int]:
     """What is in use. Exclusive cores count as in use, whatever runs on them."""
     taken = {r: amount for r, amount in usage.node.items() if r in snapshot.node.allocatable}
+    if MEMORY in taken:
+        taken[MEMORY] = max(0, taken[MEMORY] - usage.leftover_bytes)
     if usage.has_exclusive_cores and CPU in snapshot.node.allocatable:
         taken.pop(CPU, None)
         if usage.shared_millicores is not None:

@@ -71,10 +71,10 @@ def all_but_batch_limits(snapshot: Snapshot, reason: str) -> Plan:
     return Plan(goal, _held_down(given, snapshot.recorded, is_opted_in), yielding)
 
 
-def throttles_and_clamps(given: Given, policy: Policy) -> Plan:
+def at_exit(given: Given, policy: Policy) -> Plan:
     """The plan of an agent that exits. It undoes what needs a running one, and all else stays.
 
-    That is throttles, clamps, taken cores, a peak's weights and the host's tuning.
+    That is throttles, taken cores, a peak's weights and the host's tuning.
     """
     snapshot, config, _, active = given
     node = snapshot.node

@@ -19,7 +19,7 @@ from agent.serve.insight import Insight
 from cgroups.files import CgroupFiles
 
 MAX_NAMESPACES = 50
-OTHER = "_other"  # No namespace can have this name.
+OTHER, ALL = "_other", "_all"  # No namespace can have these names.
 _FORGET_AFTER_S = 3600
 _READ_AGAIN_AFTER_S = 5
 _LONGEST_MEMORY_STEP_S = 300
@@ -56,6 +56,7 @@ class Gains:
         self._lock = threading.Lock()
         self._read_at = clock()
         self._accounts = {OTHER: _Account(self._read_at)}
+        self._forgotten = dict.fromkeys(_COUNTERS, 0.0)  # The sum over all namespaces never falls.
         self._pods: dict[str, _Pod] = {}
         self._leaving: list[_Pod] = []
         self._files: CgroupFiles | None = None
@@ -88,7 +89,7 @@ class Gains:
             pod.account.lost_cpu_s += pod.cpu_s
         return True
 
-    def collect(self) -> Iterator[CounterMetricFamily]:
+    def collect(self, names_namespaces: bool = True) -> Iterator[CounterMetricFamily]:
         with self._lock:
             now, pods, files = self._clock(), list(self._pods.values()), self._files
             step_s = min(now - self._read_at, _LONGEST_MEMORY_STEP_S)
@@ -104,8 +105,11 @@ class Gains:
         accounts = self._accounts.copy()
         for name, (meaning, value_of) in _COUNTERS.items():
             family = CounterMetricFamily(f"pumice_batch_{name}", meaning, labels=["namespace"])
-            for namespace, account in accounts.items():
-                family.add_metric([namespace], value_of(account))
+            values = {namespace: value_of(account) for namespace, account in accounts.items()}
+            if not names_namespaces:
+                values = {ALL: sum(values.values()) + self._forgotten[name]}
+            for namespace, value in values.items():
+                family.add_metric([namespace], value)
             yield family
 
     def _follow(self, insight: Insight) -> None:
@@ -128,11 +132,11 @@ class Gains:
     def _account(self, namespace: str) -> _Account:
         now = self._clock()
         if namespace not in self._accounts:
-            self._accounts = {
-                name: each
-                for name, each in self._accounts.items()
-                if name == OTHER or now - each.used_at < _FORGET_AFTER_S
-            }
+            for name, each in list(self._accounts.items()):
+                if name != OTHER and now - each.used_at >= _FORGET_AFTER_S:
+                    del self._accounts[name]
+                    for counter, (_, value_of) in _COUNTERS.items():
+                        self._forgotten[counter] += value_of(each)
             if len(self._accounts) > MAX_NAMESPACES:
                 return self._accounts[OTHER]
         account = self._accounts.setdefault(namespace, _Account(now))

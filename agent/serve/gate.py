@@ -2,7 +2,7 @@
 
 The API server's proxy does not say who is calling, and anyone may call the agent's port directly.
 So a caller shows a token of an account that has no rights. Whether it can get one is up to RBAC,
-and the token is of no use to whoever sees it on its way, other than for this.
+and whoever sees the token on its way can use it only for this, and only at this node.
 """
 
 import threading
@@ -13,7 +13,7 @@ from http import HTTPStatus
 import msgspec
 
 from agent.apply.token_bucket import TokenBucket
-from agent.model.names import READER_ACCOUNT, READER_AUDIENCE
+from agent.model.names import READER_ACCOUNT, reader_audience
 from kube.client import Api, ApiError
 
 Refusal = tuple[HTTPStatus, str]
@@ -39,8 +39,8 @@ class _Review(msgspec.Struct):
 
 
 class Gate:
-    def __init__(self, api: Api, namespace: str) -> None:
-        self._api = api
+    def __init__(self, api: Api, namespace: str, node_name: str) -> None:
+        self._api, self._audience = api, reader_audience(node_name)
         self._account = f"system:serviceaccount:{namespace}:{READER_ACCOUNT}"
         self._lock = threading.Lock()
         self._rate = TokenBucket(_REVIEWS_PER_MINUTE)
@@ -60,15 +60,18 @@ class Gate:
                 return HTTPStatus.TOO_MANY_REQUESTS, "too many tokens to check; try again"
             own.take()
             self._rate.take()
-        review = {"spec": {"token": token, "audiences": [READER_AUDIENCE]}}
+        review = {"spec": {"token": token, "audiences": [self._audience]}}
         try:
             answer = self._api.create("/apis/authentication.k8s.io/v1/tokenreviews", review)
             found = msgspec.json.decode(answer, type=_Review).status
         except (ApiError, msgspec.DecodeError):
             return HTTPStatus.SERVICE_UNAVAILABLE, "cannot check the token; see pumice doctor"
-        is_for_us = found.authenticated and READER_AUDIENCE in found.audiences
+        is_for_us = found.authenticated and self._audience in found.audiences
         if not is_for_us or found.user.username != self._account:
-            return HTTPStatus.FORBIDDEN, f"the token is not one of {self._account}"
+            return (
+                HTTPStatus.FORBIDDEN,
+                f"the token is not one of {self._account} for {self._audience}",
+            )
         with self._lock:
             self._trusted_until[token] = now + _TRUSTED_S
         return None

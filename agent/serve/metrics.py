@@ -1,8 +1,8 @@
 """The agent's Prometheus series. Each label has a bounded number of values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
-from itertools import product
+from itertools import chain, product
 
 from prometheus_client import (
     CollectorRegistry,
@@ -22,6 +22,14 @@ from agent.serve.gains import Gains
 from agent.serve.insight import Insight
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class _View(Collector):
+    def __init__(self, families: Callable[[], Iterable[Metric]]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families()
 
 
 class Metrics(Collector):
@@ -72,7 +80,9 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         if insight := self._insight:
             yield from series.of(insight, self._node_name)
-            yield from self._gains.collect()
+
+    def view(self, names_namespaces: bool) -> Collector:
+        return _View(lambda: chain(self.registry.collect(), self._gains.collect(names_namespaces)))
 
     def count(self, statement: Statement) -> None:
         is_first = self._gains.count(statement)

@@ -13,7 +13,9 @@ from agent.serve.load import LoadMeter
 from agent.store.journal import Journal
 
 
-def summarize(insight: Insight, load: LoadMeter, journal: Journal) -> Summary:
+def summarize(
+    insight: Insight, load: LoadMeter, journal: Journal, names_namespaces: bool
+) -> Summary:
     snapshot, state, situation = insight.snapshot, insight.state, insight.situation
     names, node, now = situation.options.batch_names, snapshot.node, time.time()
 
@@ -47,7 +49,7 @@ def summarize(insight: Insight, load: LoadMeter, journal: Journal) -> Summary:
         waiting=dict(causes) if snapshot.waits else None,
         cpus_taken=state.back_off.cpus.bit_count(),
         memory_short=state.shortage.since is not None,
-        namespaces=dict(namespaces),
+        namespaces=dict(namespaces) if names_namespaces else {},
     )
 
 

@@ -55,6 +55,10 @@ class Ledger:
             self._content = found if found.boot_id == boot_id else self._content
 
     @property
+    def boot_id(self) -> str:
+        return self._content.boot_id
+
+    @property
     def is_empty(self) -> bool:
         return self._content == _Content(_VERSION, self._content.boot_id)
 

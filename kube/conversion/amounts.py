@@ -55,6 +55,17 @@ def make_equal(amounts: Amounts, around: Surroundings) -> Iterator[str]:
             each.request = each.limit = each.limit or each.request
 
 
+def add_default_requests(amounts: Amounts, pod: Pod, around: Surroundings) -> Iterator[str]:
+    """A pod that requests none of a resource would ignore its offer. Yields what it is given."""
+    for resource, name in around.batch_names.items():
+        default, main = around.default_requests[resource], amounts[pod.spec.containers[0].name]
+        is_requested = any(each[resource].request for each in amounts.values())
+        # Under a name of one's own, the request would be a limit too.
+        if default and not is_requested and is_default_style(name):
+            main[resource].request = min(default, main[resource].limit or default)
+            yield f"it requests no {resource}, so it is given the default request"
+
+
 def _need_memory_limits(amounts: Amounts, why: str) -> None:
     for name, each in amounts.items():
         if not each[MEMORY].limit:

@@ -6,12 +6,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from kube.names import DEFAULT_BATCH_NAMES
+from kube.names import CPU, DEFAULT_BATCH_NAMES, MEMORY
 
 Json = dict[str, Any]
 
 REQUESTS, LIMITS = "requests", "limits"
 SECTIONS = (REQUESTS, LIMITS)
+# What the scheduler assumes of a pod that requests nothing. Millicores and bytes.
+DEFAULT_REQUESTS = {CPU: 100, MEMORY: 200 * 2**20}
 
 
 class UnsafeError(Exception):
@@ -46,6 +48,7 @@ class Surroundings:
     has_tenant_policy: bool = False
     priority: Priority | None = None  # For pods that name no class.
     default_priority_class: str = ""  # The API server fills this in before any webhook runs.
+    default_requests: Mapping[str, int] = field(default_factory=DEFAULT_REQUESTS.copy)
 
 
 def containers_of(pod: Json) -> list[Json]:

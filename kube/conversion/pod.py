@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from kube.conversion import field_refs, limit_ranges, probes
-from kube.conversion.amounts import Amounts, amounts_of, make_equal
+from kube.conversion import field_refs, limit_ranges, probes, volumes
+from kube.conversion.amounts import Amounts, add_default_requests, amounts_of, make_equal
 from kube.conversion.model import (
     LIMITS,
     REQUESTS,
@@ -26,7 +26,14 @@ from kube.conversion.model import (
 from kube.conversion.record import Record, Refusal, record_in
 from kube.conversion.selection import Match
 from kube.conversion.shape import checked
-from kube.names import CONVERTED_ANNOTATION, CPU, LEVEL_ANNOTATION, MEMORY, NOT_CONVERTED_ANNOTATION
+from kube.names import (
+    CONVERTED_ANNOTATION,
+    CONVERTED_LABEL,
+    CPU,
+    LEVEL_ANNOTATION,
+    MEMORY,
+    NOT_CONVERTED_ANNOTATION,
+)
 from kube.objects import Pod, Resources
 from kube.quantity import amount, is_fractional
 from kube.requests import declared
@@ -56,13 +63,12 @@ def convert(given: Json, match: Match, around: Surroundings, ticket: str = "") -
     amounts = amounts_of(original, around)
     warnings = list(make_equal(amounts, around))
     variables, files = field_refs.fill_variables(pod, amounts), field_refs.fill_files(pod, amounts)
+    warnings += add_default_requests(amounts, original, around)
     _write(pod, amounts, around, _spellings(given, original, around))
     if broken := limit_ranges.refusal(msgspec.convert(pod, Pod), around.limit_ranges, names):
         raise UnsafeError(f"a LimitRange would refuse it on batch resources, by {broken}")
     if not any(each.request for own in amounts.values() for each in own.values()):
-        if any(each.limit for own in amounts.values() for each in own.values()):
-            raise UnsafeError("it requests nothing, so it could run where no agent sets its limits")
-        warnings.append("it requests no CPU or memory, so it is a BE pod with no batch resources")
+        raise UnsafeError("it requests nothing, so it could run where nothing is offered")
     record = Record(
         1,
         match.rule,
@@ -77,7 +83,9 @@ def convert(given: Json, match: Match, around: Surroundings, ticket: str = "") -
         LEVEL_ANNOTATION in annotations,
         ticket,
         probes.lengthen(pod),
+        volumes.limit(pod, original, amounts),
     )
+    pod["metadata"].setdefault("labels", {})[CONVERTED_LABEL] = "true"
     annotations[LEVEL_ANNOTATION] = "BE"
     annotations[CONVERTED_ANNOTATION] = msgspec.json.encode(record, order="sorted").decode()
     annotations.pop(NOT_CONVERTED_ANNOTATION, None)
@@ -100,6 +108,7 @@ def restored(given: Json, around: Surroundings) -> Json:
     if (record := record_in(annotations)) is None:
         return pod
     del annotations[CONVERTED_ANNOTATION]
+    pod["metadata"].get("labels", {}).pop(CONVERTED_LABEL, None)
     if not record.had_level and annotations.get(LEVEL_ANNOTATION) == "BE":
         del annotations[LEVEL_ANNOTATION]
     for container in containers_of(pod):
@@ -114,6 +123,7 @@ def restored(given: Json, around: Surroundings) -> Json:
         _set_priority(spec, record.priority)
     field_refs.restore(pod, record)
     probes.restore(pod, record.probe_timeouts)
+    volumes.restore(pod, record.volume_sizes)
     try:
         return checked(pod)[0]
     except msgspec.ValidationError:  # Someone has changed the record, so the pod counts as written.
@@ -147,19 +157,12 @@ def _only(resources: Resources, names: set[str]) -> Resources:
 
 
 def _restore(resources: Json, before: Resources, around: Surroundings) -> None:
-    """A native quantity that another webhook has set since then stays."""
+    """Another webhook has had its say before the first pass. Since then it has seen only zeros."""
     names = _names(around)
     for section, earlier in zip(SECTIONS, (before.requests, before.limits), strict=True):
-        now = resources.pop(section, {})
-        kept = {k: v for k, v in now.items() if k not in names}
-        newer = {key: now[key] for key in (CPU, MEMORY) if declared(now, key)}
-        if quantities := kept | earlier | newer:
+        kept = {k: v for k, v in resources.pop(section, {}).items() if k not in names}
+        if quantities := kept | earlier:
             resources[section] = quantities
-    # That webhook saw a limit of zero, and so did not raise it with the request, as VPA would have.
-    requests, limits = (resources.get(each, {}) for each in SECTIONS)
-    for key in (CPU, MEMORY):
-        if 0 < declared(limits, key) < declared(requests, key) != declared(before.requests, key):
-            limits[key] = requests[key]
 
 
 def _spellings(given: Json, original: Pod, around: Surroundings) -> dict[tuple[str, int], str]:

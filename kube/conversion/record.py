@@ -29,6 +29,7 @@ class Record(Struct, frozen=True, rename="camel", omit_defaults=True):
     # Tells the webhook which of its promises of room this pod is, once it has been stored.
     ticket: str = ""
     probe_timeouts: dict[str, dict[str, int | None]] = {}  # By container and probe.
+    volume_sizes: dict[str, str | None] = {}  # By volume.
 
 
 class Refusal(Struct, frozen=True):

@@ -21,6 +21,8 @@ _COORDINATORS = {
     ("spark-role", "driver"): "a Spark driver",
     ("ray.io/node-type", "head"): "a Ray head",
 }
+# Those replace these, whatever the pod's owner or restart policy.
+_WORKERS = {("spark-role", "executor"), ("ray.io/node-type", "worker")}
 
 
 class BatchMode(StrEnum):
@@ -40,6 +42,7 @@ class Match(NamedTuple):
     rule: str
     mode: BatchMode
     percent: int = 100
+    why_not: str = ""  # Set if the label selects the namespace, but not such a pod.
 
     def takes(self, identity: str) -> bool:
         """The same identity always gets the same answer."""
@@ -47,23 +50,38 @@ class Match(NamedTuple):
 
 
 def match_of(
-    pod_labels: Mapping[str, str], namespace_labels: Mapping[str, str], rules: Sequence[Rule]
+    pod: Pod, namespace_labels: Mapping[str, str], rules: Sequence[Rule], is_template: bool = False
 ) -> Match | None:
     """The pod's label counts first, then its namespace's, and then the first rule that selects."""
-    for owner, labels in (("pod", pod_labels), ("namespace", namespace_labels)):
+    own, passed_over = pod.metadata.labels, None
+    for owner, labels in (("pod", own), ("namespace", namespace_labels)):
         if (value := labels.get(BATCH_LABEL)) == _NEVER:
             return None
         if value in tuple(BatchMode):
-            return Match(f"{owner} label {BATCH_LABEL}={value}", BatchMode(value))
-        if value is not None:
+            match = Match(f"{owner} label {BATCH_LABEL}={value}", BatchMode(value))
+            if owner == "pod" or not (why_not := _why_no_batch_work(pod, is_template)):
+                return match
+            passed_over = match._replace(why_not=f"{why_not}; label it {BATCH_LABEL} to convert it")
+        elif value is not None:
             raise UnsafeError(
                 f"the {owner}'s label {BATCH_LABEL} is {quoted(value)}, not always, prefer or never"
             )
     for rule in rules:
-        in_namespace = rule.namespace_selector.matches(namespace_labels)
-        if in_namespace and rule.pod_selector.matches(pod_labels):
+        if rule.namespace_selector.matches(namespace_labels) and rule.pod_selector.matches(own):
             return Match(f"rule {rule.name}", rule.mode, rule.percent)
-    return None
+    return passed_over
+
+
+def _why_no_batch_work(pod: Pod, is_template: bool) -> str | None:
+    if not _WORKERS.isdisjoint(pod.metadata.labels.items()):
+        return None
+    if not (is_template or any(each.controller for each in pod.metadata.owner_references)):
+        return "nothing would replace it after an eviction"
+    return (
+        "its restartPolicy is Always, as a service's is"
+        if pod.spec.restart_policy == "Always"
+        else None
+    )
 
 
 def exemption(pod: Pod) -> str | None:

@@ -67,7 +67,14 @@ class _Projected(_Fields):
     sources: list[_Projection] = []
 
 
+class _EmptyDir(_Fields):
+    medium: str = ""
+    size_limit: _Quantity = "0"
+
+
 class _Volume(_Projection):
+    name: str = ""
+    empty_dir: _EmptyDir = msgspec.field(default_factory=_EmptyDir)
     projected: _Projected = msgspec.field(default_factory=_Projected)
 
 

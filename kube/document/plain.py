@@ -26,7 +26,7 @@ _GO_TYPES = {
 # The ends of the paths at which Kubernetes wants text, also where it looks like a number.
 _TEXT_PATH = re.compile(
     r"\n((annotations|labels|matchLabels|nodeSelector|overhead|resources\n(requests|limits))\n.*"
-    r"|limits\n\d+\n\w+\n.*|matchExpressions\n\d+\nvalues\n\d+|divisor)\Z"
+    r"|limits\n\d+\n\w+\n.*|matchExpressions\n\d+\nvalues\n\d+|divisor|sizeLimit)\Z"
 )
 _LONGEST_TEXT_PATH, _LONGEST_KEY = 4, 20
 

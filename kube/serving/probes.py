@@ -4,14 +4,14 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
 
 Check = Callable[[], str | None]  # Says what is wrong, or None.
 
 
 def probe_routes(
-    registry: CollectorRegistry, health: Check, readiness: Check | None = None
+    metrics_for: Callable[[web.Request], Collector], health: Check, readiness: Check | None = None
 ) -> list[web.RouteDef]:
     def probe(path: str, check: Check, failure: HTTPStatus) -> web.RouteDef:
         async def handle(_: web.Request) -> web.Response:
@@ -22,7 +22,9 @@ def probe_routes(
 
     async def scrape(request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(registry), headers={"Content-Type": content_type})
+        return web.Response(
+            body=encode(metrics_for(request)), headers={"Content-Type": content_type}
+        )
 
     return [
         probe("/healthz", health, HTTPStatus.INTERNAL_SERVER_ERROR),

@@ -11,7 +11,6 @@ from agent.model.causes import Cause
 from agent.model.snapshot import Kernel
 from agent.model.workload import Workload
 from agent.policy.cpu.minimum import Minimum
-from agent.policy.memory.clamp import Clamp
 from agent.policy.options import Feature
 from cgroups.model import PodGroups, Tiers
 from kube.objects import Reference
@@ -52,8 +51,6 @@ class NodeInput:
     stuck_containers: frozenset[str]
     caps: Mapping[str, int] = field(default_factory=dict)
     caps_reason: Cause | str = ""
-    clamps: Mapping[str, Clamp] = field(default_factory=dict)
-    clamps_reason: Cause | str = ""
     taken_cpus: TakenCpus | None = None
     minimum: Minimum = field(default_factory=Minimum)
 
@@ -71,5 +68,4 @@ class PodInput:
     peak_millicores: int = 0
     peak_factor: int = 0
     cap: tuple[int, Cause | str] | None = None  # Millicores, and why.
-    clamp: tuple[Clamp, Cause | str] | None = None
     taken_cpus: TakenCpus | None = None

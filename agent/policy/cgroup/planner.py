@@ -9,7 +9,6 @@ from agent.model.snapshot import Snapshot
 from agent.model.statement import Statement
 from agent.policy.cgroup import (
     burst,
-    clamped,
     cores,
     disk,
     limits,
@@ -30,7 +29,6 @@ _POD_POLICIES: tuple[Callable[[PodInput, PodSettings], PodSettings], ...] = (
     cores.settings,
     disk.settings,
     throttle.settings,
-    clamped.settings,
     burst.settings,
 )
 _TIER_POLICIES = (protection.tier_settings, priority.tier_settings, disk.tier_settings)
@@ -54,7 +52,7 @@ def input_of(
     tunes_host: bool = False,
     default_cpu_limits: CpuLimits = CpuLimits.EXACT,
 ) -> NodeInput:
-    """The input for a node on which no pod is throttled or clamped."""
+    """The input for a node on which no pod is throttled."""
     node, kind = snapshot.node, CpuLimits(config.cpu_qos.batch_limits or default_cpu_limits)
     return NodeInput(
         Platform(
@@ -92,8 +90,8 @@ def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
     for pod in node.pods:
         # The cgroup of a pod that has ended is about to go, so it is left as it is.
         if (cgroups := node.cgroups.get(uid := pod.uid)) and not pod.gone_for_scheduler:
-            # A pod can become an online one while a failed reading keeps its cap and its clamp.
-            cap, clamp = (node.caps.get(uid), node.clamps.get(uid)) if pod.is_batch else (0, None)
+            # A pod can become an online one while a failed reading keeps its cap.
+            cap = node.caps.get(uid) if pod.is_batch else 0
             inputs[uid] = PodInput(
                 node.platform,
                 pod,
@@ -104,7 +102,6 @@ def _pod_inputs(node: NodeInput) -> dict[str, PodInput]:
                 round(requests.get(uid, 0)) if pod.qos_class != "BestEffort" else 0,
                 factor if pod.qos_class == "BestEffort" and not pod.is_batch else 0,
                 (cap, node.caps_reason) if cap else None,
-                (clamp, node.clamps_reason) if clamp else None,
                 node.taken_cpus if pod.is_batch else None,
             )
     return inputs
@@ -114,4 +111,4 @@ def _pod_plan(given: PodInput) -> PodPlan:
     wanted: PodSettings = {}
     for policy in _POD_POLICIES:
         wanted |= policy(given, wanted)
-    return readback.made_safe(PodPlan(wanted, signals=clamped.signals(given)), given)
+    return readback.made_safe(PodPlan(wanted), given)

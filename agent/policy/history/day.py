@@ -57,7 +57,7 @@ def advance(state: Day, snapshot: Snapshot, online: Amounts) -> Day:
     earlier = state.running_since
     if earlier is None:
         # A history that was restored has measured the pods that are already running.
-        earlier = {p.uid: -math.inf for p in pods if p.running_ids and state.histories}
+        earlier = {p.uid: now - _CHARGE_FADES_S for p in pods if p.running_ids and state.histories}
     since = {p.uid: earlier.get(p.uid, now) for p in pods if p.running_ids or p.uid in earlier}
     return Day(histories, since, charges(snapshot, pods, since) if pods else {})
 

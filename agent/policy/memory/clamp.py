@@ -17,7 +17,7 @@ from cgroups.model import (
 
 Processes = Mapping[ProcessId, Process]
 
-_MOST_STOPS = 4
+_CHOSEN_STOPS, _MOST_STOPS = 2, 4
 _SIGNAL_LANDS_S = 0.1
 # Less than this is a probe or a shell.
 _SMALLEST_GROWTH_BYTES = 8 * 2**20
@@ -28,11 +28,10 @@ _LIMIT_LANDS_S = 1
 @dataclass(frozen=True)
 class Clamp:
     limit_bytes: int  # The pod may hold this much.
-    before: Processes = field(default_factory=dict)  # As they were when that was set.
+    before: Processes = field(default_factory=dict)  # As they were when it was last outgrown.
     stopped: frozenset[ProcessId] = frozenset()
     stopped_at: tuple[float, ...] = ()
     limited_at: float | None = None  # From then on, it is the kernel that holds `limit_bytes`.
-    killed: frozenset[ProcessId] = frozenset()
 
     def is_over(self, now: float, max_stop_s: float) -> bool:
         return bool(self.stopped) and now - self.stopped_at[0] >= max_stop_s
@@ -63,7 +62,10 @@ def advance(
         return clamp
     # One that someone else has stopped is theirs to resume.
     ours = {key: p for key, p in processes.items() if not p.is_stopped or key in clamp.stopped}
-    culprits = _culprits(clamp.before, ours, use.held_bytes - clamp.limit_bytes + step_bytes)
+    ours = {key: p for key, p in ours.items() if p.is_workload}
+    culprits = frozenset(ours)  # A pod that still grows after two stops keeps starting processes.
+    if len(clamp.stopped_at) < _CHOSEN_STOPS:
+        culprits = _culprits(clamp.before, ours, use.held_bytes - clamp.limit_bytes + step_bytes)
     has_failed = any(not processes[each].is_stopped for each in culprits & clamp.stopped) and (
         now - clamp.stopped_at[-1] >= _SIGNAL_LANDS_S
     )
@@ -76,12 +78,11 @@ def advance(
 
 def _culprits(before: Processes, now: Processes, grown_bytes: int) -> frozenset[ProcessId]:
     """Those that have grown. If that explains too little, as with a tmpfs, all that have run."""
+    if not before:  # Processes are read only once a pod has outgrown its clamp.
+        largest = sorted(now, key=lambda key: now[key].resident_bytes)[-1:]
+        return frozenset((*largest, *(key for key, each in now.items() if each.is_running)))
     nothing = Process("", "", 0, 0, is_stopped=False)
-    pairs = {
-        identity: (before.get(identity, nothing), process)
-        for identity, process in now.items()
-        if process.is_workload
-    }
+    pairs = {key: (before.get(key, nothing), process) for key, process in now.items()}
     growth = {key: new.resident_bytes - old.resident_bytes for key, (old, new) in pairs.items()}
     growers = {key: each for key, each in growth.items() if each >= _SMALLEST_GROWTH_BYTES}
     if sum(growers.values()) * 2 >= grown_bytes:

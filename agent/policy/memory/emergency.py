@@ -1,60 +1,136 @@
 """Whom to evict when memory is about to run out."""
 
 from collections.abc import Mapping
+from dataclasses import replace as replace_fields
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.config.sections import Config
 from agent.model.names import MEMORY
 from agent.model.plan import EvictionOrder
-from agent.model.snapshot import Snapshot
+from agent.model.snapshot import Memory
+from agent.model.workload import Workload
+from agent.policy import victims
+from agent.policy.given import Given
+from agent.policy.memory import kills
+from agent.policy.memory.hogs import HogState
+from agent.policy.memory.kills import TEARDOWN_S, Kills
 from agent.policy.memory.reserve import (
     RELIEVED_FROM,
     ShortageState,
     default_reserve_bytes,
     reserve_bytes,
 )
-from agent.policy.victims import ranked
+from agent.policy.pressure.departures import Departures
 
-_EMERGENCY_TEARDOWN_S = 5
+_ORDER_INTERVAL_S = 0.2
 
 
-def order(
-    snapshot: Snapshot,
-    config: Config,
+class EmergencyState(Struct, frozen=True):
+    order: EvictionOrder | None = None  # Only on the tick that gives it.
+    ordered_at: float | None = None
+    unmet_since: float | None = None  # Orders have been given since then, and more must go.
+    kills: Kills = {}
+    # By a pod's UID and its grace period, so that a pod that is hurried starts anew.
+    leaving_since: Mapping[tuple[str, int], float] = {}
+    # What each leaving pod held at the last tick. The node's own figure can lag behind a pod's.
+    awaited: Mapping[str, int] = {}
+
+
+NO_EMERGENCY = EmergencyState()
+
+
+def advance(
+    state: EmergencyState,
+    given: Given,
     short: ShortageState,
-    leaving_since: Mapping[tuple[str, int], float],
-) -> EvictionOrder | None:
-    """One round of victims at a time. The next goes by what is measured once they have gone."""
-    if snapshot.memory is None or short.cause is None:
-        return None
-    available, grace_s = snapshot.memory.available_bytes, config.evicting.emergency_grace_period_s
-    reserve = reserve_bytes(snapshot.node, config.memory_qos)
-    needed = reserve * RELIEVED_FROM - available if short.is_low else 0
-    is_for_room = short.room.lacking_bytes > needed
-    needed = max(needed, short.room.lacking_bytes)
-    use = {
-        uid: each.held_bytes if is_for_room else each.working_set_bytes
-        for uid, each in snapshot.memory.pods.items()
-    }
-    leaving = [pod for pod in snapshot.pods if pod.uid in use and pod.terminating]
-    # A pod that was already leaving, at its own pace, is hurried before any other is touched.
-    unhurried = [pod for pod in leaving if pod.grace_period_s > grace_s]
-    awaited = sum(
-        use[pod.uid]
-        for pod in leaving
-        if pod not in unhurried
-        and snapshot.now - leaving_since.get((pod.uid, pod.grace_period_s), 0)
-        < grace_s + _EMERGENCY_TEARDOWN_S
+    hogs: HogState,
+    departures: Departures,
+) -> EmergencyState:
+    snapshot, now = given.snapshot, given.snapshot.now
+    earlier_kills = kills.remembered(state.kills, now)
+    if (memory := snapshot.memory) is None or short.cause is None:
+        return EmergencyState(kills=earlier_kills) if earlier_kills else NO_EMERGENCY
+    keys = ((pod.uid, pod.grace_period_s) for pod in snapshot.roster.leaving_batch)
+    since = {key: state.leaving_since.get(key, now) for key in keys}
+    state = replace(state, leaving_since=since, kills=earlier_kills)
+    needed, use = _need(given, memory, short)
+    going = {uid: use.pop(uid, 0) for uid in _going(state, given)}
+    earlier = {uid: size for uid, size in state.awaited.items() if uid not in use}
+    needed -= sum(max(going.get(uid, 0), earlier.get(uid, 0)) for uid in {*going, *earlier})
+    if order := _order(given, short, hogs, departures, use, needed):
+        # A pod that holds its memory after a kill has files, or has been started again.
+        in_turn = sorted(order.candidates, key=lambda each: each.reference.uid in earlier_kills)
+        order = replace_fields(order, candidates=tuple(in_turn))
+    unmet_since = now if state.unmet_since is None else state.unmet_since
+    found = kills.due(given, short, order, hogs.leaking, now - unmet_since >= _ORDER_INTERVAL_S)
+    under_way = {uid: kill for uid, kill in earlier_kills.items() if kill.is_under_way(now)}
+    state = replace(
+        state,
+        order=None,
+        unmet_since=unmet_since if order else None,
+        kills={**earlier_kills, **found, **under_way},
+        awaited=going,
     )
-    if available >= reserve // 2:
-        needed -= awaited
-    staying = (pod for pod in snapshot.pods if pod.uid in use and snapshot.is_live(pod))
-    candidates = ranked(unhurried, use, grace_s) + ranked(staying, use, grace_s, snapshot.work_s)
+    is_due = state.ordered_at is None or now - state.ordered_at >= _ORDER_INTERVAL_S
+    if order and (is_due or short.is_settling):
+        return replace(state, order=order, ordered_at=now)
+    return state
+
+
+def _need(given: Given, memory: Memory, short: ShortageState) -> tuple[int, dict[str, int]]:
+    """How much must be freed, and how much of that each BE pod would free in time."""
+    enough = reserve_bytes(given.snapshot.node, given.config.memory_qos) * RELIEVED_FROM
+    needed = enough - memory.available_bytes if short.is_lasting else 0
+    if short.room.lacking_bytes <= needed:
+        return needed, {uid: each.working_set_bytes for uid, each in memory.pods.items()}
+    return short.room.lacking_bytes, {
+        uid: max(0, each.held_bytes - each.shared_bytes * short.room.is_too_soon_for_files)
+        for uid, each in memory.pods.items()
+    }
+
+
+def _going(state: EmergencyState, given: Given) -> set[str]:
+    """The UIDs of the pods whose memory is about to be free."""
+    snapshot, grace_s = given.snapshot, given.config.evicting.emergency_grace_period_s
+    return {uid for uid, kill in state.kills.items() if kill.is_under_way(snapshot.now)} | {
+        pod.uid
+        for pod in snapshot.roster.leaving_batch
+        if not _is_unhurried(pod, grace_s)
+        and snapshot.now - state.leaving_since[pod.uid, pod.grace_period_s] < grace_s + TEARDOWN_S
+    }
+
+
+def _is_unhurried(pod: Workload, grace_s: int) -> bool:
+    return pod.terminating and not pod.finished and pod.grace_period_s > grace_s
+
+
+def _order(
+    given: Given,
+    short: ShortageState,
+    hogs: HogState,
+    departures: Departures,
+    use: Mapping[str, int],
+    needed: int,
+) -> EvictionOrder | None:
+    snapshot, grace_s = given.snapshot, given.config.evicting.emergency_grace_period_s
+    assert snapshot.memory and short.cause
+    staying = [pod for pod in snapshot.roster.live_batch if pod.uid in use]
+    ranked = victims.ranked(staying, use, grace_s, snapshot.work_s, MEMORY, hogs.uids)
+    # The kernel is about to kill a pod whose clamp has become a limit, which its Job would count.
+    limited = {uid for uid, clamp in short.clamps.items() if clamp.limited_at is not None}
+    doomed = tuple(each for each in ranked if each.reference.uid in limited)
+    # A pod that was already leaving, at its own pace, is hurried before any other is touched.
+    leaving = (p for p in snapshot.pods if p.uid in use and _is_unhurried(p, grace_s))
+    first = (*doomed, *victims.ranked(leaving, use, grace_s))
+    needed = max(needed, sum(each.frees for each in doomed))
+    rest = max(1, needed - sum(each.frees for each in first))
+    others = [each for each in ranked if each not in doomed]
+    candidates = (*first, *victims.useful_first(others, rest, snapshot, departures))
     if needed <= 0 or not candidates:
         return None
     # By the default reserve, or a mistaken one would get around the rate limit.
-    is_low = available < default_reserve_bytes(snapshot.node) * RELIEVED_FROM
+    is_low = snapshot.memory.available_bytes < default_reserve_bytes(snapshot.node) * RELIEVED_FROM
     is_emergency = is_low or short.room.lacking_bytes > 0
     cause = replace(short.cause, needed_bytes=needed)
     return EvictionOrder(cause, candidates, needed, is_emergency, MEMORY)

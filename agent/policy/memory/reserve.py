@@ -22,14 +22,15 @@ _SMALLEST_RECLAIM_BYTES, _RECLAIM_STEP_BYTES = 8 * _MIB, 64 * _MIB
 _RECLAIMS_PER_TICK = 4
 # Enough for the runtime to start a probe or a container.
 _SMALLEST_ROOM_BYTES = 16 * _MIB
-# A killed process's memory is free within this time. A tmpfs has to wait for kubelet.
-_KILL_WITHIN_S = 2
+# A dip into the upper half of the reserve evicts nothing unless it lasts this long.
+_PATIENCE_S = 2
 
 
 @dataclass(frozen=True)
 class ShortageState:
     since: float | None = None  # None while there is enough.
-    is_low: bool = False  # The reserve has been touched, and there aren't two of them yet.
+    low_since: float | None = None  # When the reserve was touched.
+    is_lasting: bool = False  # That was no mere dip, so it takes two reserves to end it.
     clamps: Mapping[str, Clamp] = field(default_factory=dict)  # By pod UID.
     cause: MemoryShort | None = None
     is_settling: bool = False  # A clamp has only just changed, and may not hold yet.
@@ -49,38 +50,41 @@ def default_reserve_bytes(node: NodeView) -> int:
     return reserve_bytes(node, MemoryQos())
 
 
-def advance(state: ShortageState, snapshot: Snapshot, config: Config) -> ShortageState:
+def advance(
+    state: ShortageState, snapshot: Snapshot, config: Config, has_hog: bool
+) -> ShortageState:
     """Only a measurement ends a shortage: an eviction that was granted has freed nothing yet."""
     memory, reserve = snapshot.memory, reserve_bytes(snapshot.node, config.memory_qos)
-    max_stop_s = config.memory_qos.max_stop_s
+    now, max_stop_s = snapshot.now, config.memory_qos.max_stop_s
     if not reserve:
         return ShortageState()
     has_batch = any(map(may_hold_memory, snapshot.pods))
     if memory is None and has_batch:
         # With no reading there can be no limit, but processes are still not stopped for ever.
-        clamps = {u: c for u, c in state.clamps.items() if not c.is_over(snapshot.now, max_stop_s)}
+        clamps = {u: c for u, c in state.clamps.items() if not c.is_over(now, max_stop_s)}
         return replace(state, clamps=clamps, is_settling=False)
     margin = min(reserve, default_reserve_bytes(snapshot.node))
     needed = room.advance(state.room, snapshot, margin)
     if memory is None or not has_batch:
         return ShortageState(room=needed)
-    is_low = memory.available_bytes < reserve * (RELIEVED_FROM if state.is_low else 1)
-    if not (is_low or needed.lacking_bytes):
+    since = now if state.since is None else state.since
+    # Stopped processes with no shortage are those of an earlier agent's.
+    was_lasting = state.is_lasting or (state.since is None and bool(snapshot.stopped))
+    if memory.available_bytes >= reserve * (RELIEVED_FROM if was_lasting else 1):
+        if needed.lacking_bytes:
+            return ShortageState(since, cause=needed.cause, room=needed)
         return ShortageState(room=needed)
 
+    low_since = now if state.low_since is None else state.low_since
+    is_deep = memory.available_bytes < reserve // 2
+    is_lasting = was_lasting or is_deep or has_hog or now - low_since >= _PATIENCE_S
     clamps = _clamps(state.clamps, snapshot, memory, reserve, max_stop_s)
-    for pod in snapshot.roster.leaving_batch:
-        if pod.uid in clamps and _is_too_slow(pod, memory, needed.time_left_s, config):
-            processes = memory.processes.get(pod.uid, {})
-            doomed = (
-                key for key, each in processes.items() if each.container_id in pod.running_ids
-            )
-            clamps[pod.uid] = replace(clamps[pod.uid], killed=frozenset(doomed))
     cause: MemoryShort | None = needed.cause
     if not needed.lacking_bytes:
-        cause = (state.is_low and state.cause) or ReserveTouched(memory.available_bytes, reserve)
-    since = snapshot.now if state.since is None else state.since
-    return ShortageState(since, is_low, clamps, cause, clamps != state.clamps, needed)
+        earlier = state.cause if state.low_since is not None else None
+        cause = earlier or ReserveTouched(memory.available_bytes, reserve)
+    is_settling = clamps != state.clamps
+    return ShortageState(since, low_since, is_lasting, clamps, cause, is_settling, needed)
 
 
 def may_hold_memory(pod: Workload) -> bool:
@@ -96,23 +100,20 @@ def _clamps(
     leaving = {pod.uid for pod in snapshot.roster.leaving_batch}
     clamps, step = {}, max(_SMALLEST_ROOM_BYTES, reserve // 8)
     for uid, use in memory.pods.items():
-        processes = memory.processes.get(uid, {})
         if uid in earlier:
+            processes = memory.processes.get(uid, {})
             # A stopped process could not act on its SIGTERM.
             stop_s = 0 if uid in leaving else max_stop_s
             clamps[uid] = clamp.advance(earlier[uid], snapshot.now, use, processes, step, stop_s)
         else:
             share = reserve // 8 * use.held_bytes // total + reserve // 8 // len(memory.pods)
-            clamps[uid] = Clamp(use.held_bytes + max(_SMALLEST_ROOM_BYTES, share), processes)
+            stopped = snapshot.stopped.get(uid, frozenset())
+            clamps[uid] = Clamp(
+                use.held_bytes + max(_SMALLEST_ROOM_BYTES, share),
+                stopped=stopped,
+                stopped_at=(snapshot.now,) if stopped else (),
+            )
     return clamps
-
-
-def _is_too_slow(pod: Workload, memory: Memory, time_left_s: float, config: Config) -> bool:
-    """Whether an online pod would run out of memory before this evicted one has gone."""
-    has_files = memory.pods[pod.uid].shared_bytes >= _SMALLEST_ROOM_BYTES
-    grace_s = config.evicting.emergency_grace_period_s
-    is_evicted = pod.terminating and pod.evictable and pod.grace_period_s <= grace_s
-    return is_evicted and time_left_s < (room.LOOKAHEAD_S if has_files else _KILL_WITHIN_S)
 
 
 def reclaims(snapshot: Snapshot) -> tuple[Reclaim, ...]:

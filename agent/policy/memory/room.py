@@ -15,8 +15,8 @@ from agent.model.names import MEMORY
 from agent.model.snapshot import Memory, Snapshot
 from agent.model.workload import Workload
 
-# An eviction's grace, and the time that kubelet then takes to unmount a tmpfs.
-LOOKAHEAD_S = 5
+# How soon memory comes back from killed processes, and from a tmpfs that kubelet has to unmount.
+_PROCESSES_GO_S, FILES_GO_S = 1, 5
 # Room is kept for a new pod until it has run this long, or for ten times as long if it never does.
 _START_UP_S = 60
 _LONGEST_WAIT_S = 10 * _START_UP_S
@@ -32,6 +32,7 @@ class Growth:
     at: float = -math.inf
     held: Mapping[str, int] = field(default_factory=dict)  # By UID, like the rates.
     rates: Mapping[str, float] | None = None  # Of those that grow. None after only one reading.
+    grown: Mapping[str, int] = field(default_factory=dict)  # By each of those, without a rest.
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class RoomState:
     cause: ServiceNeedsMemory | None = None  # Set while room is kept. No memory is sold then.
     lacking_bytes: int = 0
     time_left_s: float = math.inf  # Until memory runs out, if the growing pods go on.
+    is_too_soon_for_files: bool = False  # Only killing processes frees that in time.
 
     @property
     def is_following_growth(self) -> bool:
@@ -58,7 +60,7 @@ def needs_reading(state: RoomState, pods: tuple[Workload, ...]) -> bool:
 
 
 def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomState:
-    """`margin_bytes` are freed on top, once anything has to be."""
+    """`margin_bytes` are freed on top of a new pod's request, once anything has to be."""
     now, memory, requests = snapshot.now, snapshot.memory, requests_of(snapshot.pods)
     if not (state.arrivals or needs_reading(state, snapshot.pods) or (memory and memory.online)):
         return state
@@ -87,10 +89,22 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
     online = memory.online
     unfilled = {uid: requests[uid] - online[uid].held_bytes for uid in pods.keys() & online.keys()}
     rates = {uid: rate for uid, rate in (growth.rates or {}).items() if unfilled.get(uid, 0) > 0}
-    growing = {uid: min(unfilled[uid], int(rate * LOOKAHEAD_S)) for uid, rate in rates.items()}
+    obtainable = memory.obtainable_bytes
+
+    def expected(within_s: int) -> dict[str, int]:
+        """A burst says little, so each second ahead adds no more than has been taken so far."""
+        return {
+            uid: min(unfilled[uid], int(min(rate, growth.grown[uid]) * within_s))
+            for uid, rate in rates.items()
+        }
+
+    files = sum(use.shared_bytes for use in memory.pods.values())
+    without_files = obtainable + sum(use.held_bytes for use in memory.pods.values()) - files
+    needs_files = files > margin_bytes // 4 and sum(expected(FILES_GO_S).values()) > without_files
+    growing = expected(FILES_GO_S if needs_files else _PROCESSES_GO_S)
     # An arrival that fitted has had its turn. From then on, only its growth counts.
     awaited = {uid: max(0, unfilled.get(uid, 0)) for uid in arrivals} if new or is_kept else {}
-    claims, obtainable = growing | awaited, memory.obtainable_bytes
+    claims, margin_bytes = growing | awaited, margin_bytes if awaited else 0
     claimed = sum(claims.values())
     is_short = claimed > (obtainable - margin_bytes if state.lacking_bytes else obtainable)
     if not (claimed and is_short):
@@ -108,6 +122,7 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
         or ServiceNeedsMemory(pods[largest].reference, rate, claimed, obtainable),
         lacking_bytes=claimed + margin_bytes - obtainable,
         time_left_s=max(0, obtainable) / sum(rates.values()) if runs_out and rates else math.inf,
+        is_too_soon_for_files=runs_out and not (needs_files or awaited),
     )
 
 
@@ -150,6 +165,8 @@ def _growth(earlier: Growth, now: float, memory: Memory, uids: Iterable[str]) ->
     if window_s > _LONGEST_WINDOW_S:
         return Growth(now, held)
     if window_s < _SHORTEST_WINDOW_S:
-        return Growth(earlier.at, {**held, **earlier.held}, earlier.rates)
+        return Growth(earlier.at, {**held, **earlier.held}, earlier.rates, earlier.grown)
     rates = {uid: (size - earlier.held.get(uid, size)) / window_s for uid, size in held.items()}
-    return Growth(now, held, {uid: rate for uid, rate in rates.items() if rate >= _SLOWEST_RATE})
+    rates = {uid: rate for uid, rate in rates.items() if rate >= _SLOWEST_RATE}
+    grown = {uid: earlier.grown.get(uid, 0) + int(rate * window_s) for uid, rate in rates.items()}
+    return Growth(now, held, rates, grown)

@@ -22,6 +22,7 @@ class Request(Struct, frozen=True):
     frees: Mapping[str, int]  # By resource.
     closes: bool  # Whether its departure closes the node.
     residents: frozenset[str]  # The UIDs of the BE pods that were here at the time.
+    is_hog: bool = False
 
 
 class Departures(Struct, frozen=True):
@@ -46,7 +47,9 @@ def requested(
             earlier = requests.get(pod.uid)
             frees = {**(earlier.frees if earlier else {}), resource: victim.frees}
             is_closing = closes or bool(earlier and earlier.closes)
-            requests[pod.uid] = Request(pod, snapshot.now, frees, is_closing, residents)
+            requests[pod.uid] = Request(
+                pod, snapshot.now, frees, is_closing, residents, victim.is_hog
+            )
     return Departures(requests, state.watched, state.returned_at)
 
 

@@ -1,4 +1,4 @@
-"""Orders the evictions that bring use back under a threshold, or end a shortage of memory."""
+"""Orders the evictions that bring use back under a threshold, and notes those of a shortage."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from agent.model.plan import EvictionOrder
 from agent.model.snapshot import Snapshot, Usage
 from agent.policy import floor, victims
 from agent.policy.given import Given
-from agent.policy.memory import emergency
+from agent.policy.memory.hogs import HogState
 from agent.policy.memory.reserve import ShortageState
 from agent.policy.options import Feature
 from agent.policy.pressure import headroom
@@ -17,7 +17,6 @@ from agent.policy.pressure import state as pressure
 from agent.policy.pressure.state import PressureState, Threshold, Thresholds
 from agent.policy.state import State
 
-_EMERGENCY_ORDER_INTERVAL_S = 0.2
 # A pod that is still there this long after the longest grace period is not waited for.
 _TEARDOWN_S = 30
 
@@ -28,20 +27,10 @@ def relieve(
     """A policy that `trusts_offer` stays under its thresholds, so it needs no hold."""
     if Feature.EVICTION not in given.active:
         return replace(state, pressure=None), []
-    snapshot, short, last_at = given.snapshot, state.shortage, state.emergency_order_at
     after, orders = _for_high_use(given, state, thresholds, trusts_offer)
-    if short.since is None:
-        last_at = None
-    elif (
-        short.is_settling
-        or last_at is None
-        or snapshot.now - last_at >= _EMERGENCY_ORDER_INTERVAL_S
-    ):
-        urgent = emergency.order(snapshot, given.config, short, after.leaving_since)
-        urgent = urgent and victims.useful_first(urgent, snapshot, after.departures)
-        after = _follow_shortage(after, short, urgent, given)
-        orders, last_at = [urgent, *orders] if urgent else orders, snapshot.now
-    return replace(state, pressure=after, emergency_order_at=last_at), orders
+    if urgent := state.emergency.order:
+        after = _follow_shortage(after, state.shortage, urgent, given)
+    return replace(state, pressure=after), orders
 
 
 def percent_used(given: Given) -> dict[str, int]:
@@ -70,7 +59,7 @@ def _for_high_use(
     due = [
         order
         for r in pressured or ()
-        if (order := _order(given, after, r, thresholds[r], percents[r]))
+        if (order := _order(given, after, r, thresholds[r], percents[r], state.hogs))
     ]
     for order in due:
         after = pressure.pressed(after, order.resource, order.cause, snapshot.now)
@@ -82,7 +71,12 @@ def _for_high_use(
 
 
 def _order(
-    given: Given, state: PressureState, resource: str, threshold: Threshold, percent: int
+    given: Given,
+    state: PressureState,
+    resource: str,
+    threshold: Threshold,
+    percent: int,
+    hogs: HogState,
 ) -> EvictionOrder | None:
     snapshot, grace_s = given.snapshot, given.config.evicting.max_grace_period_s
     staying = snapshot.roster.live_batch
@@ -98,8 +92,12 @@ def _order(
     being_freed = sum(amount for uid, amount in use.items() if uid not in not_freed)
     allocatable = snapshot.node.allocatable[resource]
     needed = total - being_freed - allocatable * threshold.target // 100
-    movable = (pod for pod in staying if not state.departures.comes_back(pod))
-    candidates = victims.ranked(movable, use, grace_s, snapshot.work_s)
+    hog_uids = hogs.uids if resource == MEMORY else frozenset()
+    if sum(use.get(uid, 0) for uid in hog_uids & hogs.leaking) >= needed:
+        return None  # It may yet stop growing. If it reaches the reserve instead, its Job is told.
+    # The API server would grant the eviction of a pod that seems unready, whatever its budget.
+    movable = (p for p in staying if not (state.departures.comes_back(p) or p.has_stale_readiness))
+    candidates = victims.ranked(movable, use, grace_s, snapshot.work_s, resource, hog_uids)
     online_percent = (total - sum(use.values())) * 100 // allocatable
     if online_percent < threshold.high:
         # A pod whose use is unknown may well be the cause.
@@ -108,6 +106,8 @@ def _order(
         candidates = tuple(each for each in candidates if each.reference.uid not in idle)
     if needed <= 0 or not candidates:
         return None
+    if resource == MEMORY:
+        candidates = victims.cheapest_first(candidates, needed)
     checks, freeable = state.hits[resource], sum(each.frees for each in candidates)
     limits = threshold.high, threshold.target
     cause = threshold.cause(resource, percent, checks, *limits, needed, freeable, online_percent)
@@ -125,7 +125,7 @@ def _held(usage: Usage, resource: str) -> tuple[int, dict[str, int]]:
 
 
 def _follow_shortage(
-    state: PressureState, short: ShortageState, order: EvictionOrder | None, given: Given
+    state: PressureState, short: ShortageState, order: EvictionOrder, given: Given
 ) -> PressureState:
     """Making room for online pods closes the node only where the offer is not enough.
 
@@ -135,19 +135,17 @@ def _follow_shortage(
     assert cause, "every shortage has one"
     if short.room.cause:
         name = given.options.batch_names[MEMORY]
-        closes = order is not None and any(
+        closes = any(
             pod.controller_uid and not (pod.uses(name) or pod.tolerates_taint)
             for pod in victims.first(order, snapshot)
         )
     else:
-        is_due = short.since == snapshot.now or order is not None
-        closes = is_due and any(pod.evictable for pod in snapshot.roster.live_batch)
+        closes = any(pod.evictable for pod in snapshot.roster.live_batch)
     if closes:
-        state = pressure.pressed(state, MEMORY, cause, snapshot.now)
-        state = _note_bare(state, order, given) if order else state
-    elif order and not state.scarce:
+        state = _note_bare(pressure.pressed(state, MEMORY, cause, snapshot.now), order, given)
+    elif not state.scarce:
         state = replace(state, reason=cause)
-    return pressure.ordered(state, snapshot, order, MEMORY, closes) if order else state
+    return pressure.ordered(state, snapshot, order, MEMORY, closes)
 
 
 def _note_bare(state: PressureState, order: EvictionOrder, given: Given) -> PressureState:

@@ -92,7 +92,7 @@ def inherited(node: NodeView, now: float) -> PressureState:
     held_from = now if left.held_from_s is None else min(now, left.held_from_s)
     return PressureState(
         scarce=scarce,
-        is_closed=node.tainted,
+        is_closed=node.tainted or left.is_closed,
         has_bare_victims=node.tainted,
         reason=reason,
         held_from=held_from if node.tainted or left != Aftermath() else None,
@@ -144,6 +144,8 @@ def check(
         rest = lifted(state, f"no use of {listed(unwatched)} evicts a pod any more", unwatched)
         is_closed = state.is_closed and bool(rest.scarce)
         state = replace(rest, is_closed=is_closed, reason=(state if is_closed else rest).reason)
+    if not snapshot.is_current:  # Pressure must be seen again once the settings and pods are known.
+        return replace(state, hits={}, checked_at=None), None
     if snapshot.usage is None:
         return state, None
     if state.checked_at is None:
@@ -245,7 +247,8 @@ def _after_eviction(
     state: PressureState, request: Request, now: float, batch_names: Mapping[str, str]
 ) -> PressureState:
     evicted, shares, fits = dict(state.evicted), dict(state.requested_percent), dict(state.fits)
-    for resource in state.scarce.intersection(request.frees):
+    # What a hog took says nothing of the next pods.
+    for resource in () if request.is_hog else state.scarce.intersection(request.frees):
         used = request.frees[resource]
         if not (requested := request.pod.batch_requests.get(batch_names[resource])):
             continue

@@ -66,7 +66,7 @@ def build(
             if not pod.gone_for_scheduler
         ),
         next_evictions={
-            r: _victims(insight, config, use[r], work_s) if r in evicted_for else ()
+            r: _victims(insight, config, r, use[r], work_s) if r in evicted_for else ()
             for r in RESOURCES
         },
         warnings=tuple(
@@ -192,11 +192,17 @@ def _pod(
 
 
 def _victims(
-    insight: Insight, config: Config, use: Mapping[str, int], work_s: Mapping[str, float] | None
+    insight: Insight,
+    config: Config,
+    resource: str,
+    use: Mapping[str, int],
+    work_s: Mapping[str, float] | None,
 ) -> tuple[model.Victim, ...]:
     pods = insight.snapshot.roster.live_batch
     priorities = {pod.uid: pod.priority for pod in pods}
     return tuple(
         model.Victim(victim.reference.path, priorities[victim.reference.uid], victim.frees)
-        for victim in victims.ranked(pods, use, config.evicting.max_grace_period_s, work_s)
+        for victim in victims.ranked(
+            pods, use, config.evicting.max_grace_period_s, work_s, resource
+        )
     )
