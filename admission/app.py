@@ -9,6 +9,7 @@ import time
 from functools import lru_cache, partial
 from typing import Any
 
+import msgspec
 from aiohttp import web
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -17,10 +18,12 @@ from admission.certificate import OwnCertificate
 from admission.cluster import Cluster
 from admission.metrics import Metrics
 from admission.protocol import MAX_REQUEST_BYTES
+from admission.registration import PLAIN_PATH, Registration
 from admission.reviewer import Reviewer
 from admission.server import MutateRoute
 from admission.settings import Settings
-from kube.client import Api
+from kube.client import Api, ApiError
+from kube.logs import FailureLog
 from kube.serving.feed import Feed
 from kube.serving.probes import probe_routes
 from kube.serving.server import Server
@@ -41,9 +44,10 @@ class App:
         self._settings, self._cluster, self._metrics = settings, Cluster(api, settings), Metrics()
         self._own = OwnCertificate(api, settings) if settings.tls_secret else None
         self._tls = None if self._own else Tls(settings.certificate, settings.key, None)
-        self._probes = probe_routes(self._metrics.registry, self._health, self._readiness)
+        self._probes = probe_routes(lambda _: self._metrics.registry, self._health, self._readiness)
         self._server = Server(_MAX_CONNECTIONS, MAX_REQUEST_BYTES)
-        self._is_listening = False
+        self._api, self._registration = api, Registration(api, settings.has_secret_path)
+        self._is_listening, self._failures = False, FailureLog(log)
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT."""
@@ -66,22 +70,41 @@ class App:
             feed.thread.start()
         if settings.health_port:
             await self._server.listen(settings.address, settings.health_port, self._probes)
-        while self._own and not settings.key.exists():
-            await asyncio.to_thread(self._own.keep_current)
-            await asyncio.sleep(0 if settings.key.exists() else _TICK_S)
+        while not await asyncio.to_thread(self._register):
+            await asyncio.sleep(_TICK_S)
         tls = self._tls = self._tls or Tls(settings.certificate, settings.key, None)
         self._metrics.certificate_expiry.set_function(lambda: _leaf(tls.certificate)[1])
 
         async def ask_the_oldest(review: bytes) -> bytes | None:
             own = _leaf(tls.certificate)[0]
-            return await cluster.peers.ask_the_oldest(settings.port, own, review)
+            path = self._registration.path
+            return await cluster.peers.ask_the_oldest(settings.port, path, own, review)
 
-        reviewer = Reviewer(cluster, settings)
-        route = MutateRoute(reviewer, self._metrics, cluster.why_not_ready, ask_the_oldest)
-        routes = [web.post("/mutate", route.handle), *self._probes]
+        reviewer, admits = Reviewer(self._api, cluster, settings), self._registration.admits
+        route = MutateRoute(reviewer, self._metrics, admits, cluster.why_not_ready, ask_the_oldest)
+        routes = [web.post(PLAIN_PATH + "{secret:.*}", route.handle), *self._probes]
         await self._server.listen(settings.address, settings.port, routes, tls)
         self._is_listening = True
-        await self._keep_ticking(tls)
+        await asyncio.gather(self._keep_ticking(tls), self._keep_watch())
+
+    def _register(self) -> bool:
+        """Keeps the certificate and the path current. Returns whether that worked."""
+        try:
+            if self._own:
+                self._own.keep_current(self._registration.publish)
+            else:
+                self._registration.publish()
+        except (ApiError, OSError, msgspec.DecodeError) as error:
+            if getattr(error, "status", None) != 409:
+                self._failures.warn(f"cannot keep the certificate and path current: {error}")
+            return False
+        self._failures.clear()
+        return True
+
+    async def _keep_watch(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            await self._cluster.watchdog.check(time.monotonic(), self._cluster.knows_the_room)
 
     async def _keep_ticking(self, tls: Tls) -> None:
         round_s = min(_LONGEST_CERTIFICATE_ROUND_S, self._settings.certificate_life_s / 20)
@@ -92,8 +115,8 @@ class App:
                 log.info("ready")
             await asyncio.sleep(_TICK_S)
             self._cluster.vacancies.lapse(time.monotonic())
-            if self._own and time.monotonic() >= round_at:
-                await asyncio.to_thread(self._own.keep_current)
+            if time.monotonic() >= round_at:
+                await asyncio.to_thread(self._register)
                 round_at = time.monotonic() + round_s
             tls.reload()
 
@@ -104,7 +127,11 @@ class App:
         return f"these threads have stopped: {', '.join(dead)}" if dead else None
 
     def _readiness(self) -> str | None:
-        return self._cluster.why_not_ready() if self._is_listening else "it has no certificate yet"
+        return (
+            self._cluster.why_not_ready()
+            if self._is_listening
+            else "it has no certificate or path yet"
+        )
 
 
 @lru_cache(1)

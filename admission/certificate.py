@@ -6,6 +6,7 @@ The API server trusts the old one and the new one together, and learns of the ne
 import base64
 import contextlib
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from admission.settings import Settings
-from kube.client import Api, ApiError
-from kube.names import ADMISSION_NAME, WEBHOOK_CONFIGURATION_PATH
+from kube.client import Api
+from kube.names import ADMISSION_NAME
 
 log = logging.getLogger(__name__)
 
@@ -30,23 +31,16 @@ class OwnCertificate:
         self._path = f"/api/v1/namespaces/{settings.namespace}/secrets/{settings.tls_secret}"
         self._host = f"{ADMISSION_NAME}.{settings.namespace}.svc"
         self._trusted = b""  # What the API server was given in the last round.
-        self._failure = ""
 
-    def keep_current(self) -> None:
+    def keep_current(self, publish: Callable[[bytes], None]) -> None:
         """One round. Any replica may do any step, and one that loses a race follows the winner."""
-        try:
-            data = self._secret(datetime.now(UTC))
-            had_it = self._trusted == data["ca.crt"] or not self._settings.key.exists()
-            self._publish(data["ca.crt"])
-            self._trusted = data["ca.crt"]
-            if had_it:
-                _write(self._settings.certificate, data["tls.crt"])
-                _write(self._settings.key, data["tls.key"])
-            self._failure = ""
-        except (ApiError, OSError, msgspec.DecodeError) as error:
-            if getattr(error, "status", None) != 409 and str(error) != self._failure:
-                log.warning("cannot keep the certificate current: %s", error)
-            self._failure = str(error)
+        data = self._secret(datetime.now(UTC))
+        had_it = self._trusted == data["ca.crt"] or not self._settings.key.exists()
+        publish(data["ca.crt"])
+        self._trusted = data["ca.crt"]
+        if had_it:
+            _write(self._settings.certificate, data["tls.crt"])
+            _write(self._settings.key, data["tls.key"])
 
     def _secret(self, now: datetime) -> dict[str, bytes]:
         secret = msgspec.json.decode(self._api.get(self._path))
@@ -62,15 +56,6 @@ class OwnCertificate:
         self._api.replace(self._path, secret)
         log.info("made a new certificate, which lasts until %s", f"{now + life:%Y-%m-%d %H:%M} UTC")
         return data
-
-    def _publish(self, bundle: bytes) -> None:
-        found = msgspec.json.decode(self._api.get(WEBHOOK_CONFIGURATION_PATH))
-        clients = [each["clientConfig"] for each in found.get("webhooks", ())]
-        text = base64.b64encode(bundle).decode()
-        if any(each.get("caBundle") != text for each in clients):
-            for each in clients:
-                each["caBundle"] = text
-            self._api.replace(WEBHOOK_CONFIGURATION_PATH, found)
 
 
 def _certificates(data: dict[str, bytes]) -> list[x509.Certificate]:

@@ -45,6 +45,11 @@ _PORT, _FILE = click.IntRange(1, 65535), click.Path(dir_okay=False, path_type=Pa
     default="2160h",
     help="Of one that it makes. It is renewed when a third is left.",
 )
+@click.option(
+    "--secret-path",
+    is_flag=True,
+    help="Answer only at a random path, and write that to the webhook's configuration.",
+)
 @conversion_flags
 @click.option(
     "--priority-class",
@@ -83,6 +88,8 @@ def main(**flags: Any) -> None:
             },
             batch_names=batch_names_from(flags),
             rules=flags["rules"],
+            default_requests=flags["default_requests"],
+            has_secret_path=flags["secret_path"],
             priority_class=flags["priority_class"],
             tls_secret=flags["tls_secret"],
             certificate_life_s=flags["certificate_lifetime"],

@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from admission.peers import Peers
 from admission.placement import PlacedPod, claim_of, host_of
-from admission.quotas import Cap, ResourceQuota, caps_of
+from admission.quotas import ResourceQuota
 from admission.settings import Settings
 from admission.vacancies import Vacancies
+from admission.watchdog import Watchdog
 from kube.client import Api
 from kube.conversion.model import LimitItem, Priority, Surroundings
 from kube.follower import Raw
@@ -81,15 +82,17 @@ class Cluster:
         self._limits = self._group(
             "/api/v1/limitranges", _LimitRange, lambda r: (_namespace(r), r.spec.limits or ())
         )
-        self._feed("/api/v1/nodes", Node).subscribe(
-            lambda n: host_of(n, names), self.vacancies.set_host
-        )
+        self.watchdog = Watchdog(api, settings.namespace, names)
+        nodes = self._feed("/api/v1/nodes", Node)
+        nodes.subscribe(lambda n: host_of(n, names), self.vacancies.set_host)
+        nodes.subscribe(self.watchdog.offer_of, self.watchdog.set_offer)
         pods = self._feed("/api/v1/pods", PlacedPod, _UNFINISHED)
         pods.subscribe(lambda pod: claim_of(pod, names), self.vacancies.set_claim)
         pods.subscribe(self.peers.peer_of, self.peers.store)
+        pods.subscribe(self.watchdog.node_served_by, self.watchdog.set_agent)
         self._needed = list(self.feeds)  # Without the others it still converts safely.
-        self._caps = self._group(
-            "/api/v1/resourcequotas", ResourceQuota, lambda q: (_namespace(q), caps_of(q, names))
+        self._quotas = self._group(
+            "/api/v1/resourcequotas", ResourceQuota, lambda q: (_namespace(q), (q,))
         )
         self._actions = self._group(
             _BINDINGS,
@@ -120,8 +123,8 @@ class Cluster:
         body = await asyncio.to_thread(self._api.get, path)
         return msgspec.json.decode(body, type=Object).metadata.labels
 
-    def caps_in(self, namespace: str) -> list[Cap]:
-        return self._caps.of(namespace)
+    def quotas_in(self, namespace: str) -> list[ResourceQuota]:
+        return self._quotas.of(namespace)
 
     def surroundings(self, namespace: str) -> Surroundings:
         classes, wanted = self._classes.of(""), self._settings.priority_class
@@ -135,6 +138,7 @@ class Cluster:
                 if each.metadata.name == wanted
             ),
             _first(each.metadata.name for each in classes if each.global_default) or "",
+            self._settings.default_requests,
         )
 
     def _feed(self, path: str, kind: type[Raw], selector: str = "") -> Feed[Raw]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
-from kube.names import ADMISSION_NAME
+from kube.names import ADMISSION_NAME, NAME_LABEL
 from kube.objects import Pod
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Peers:
     def peer_of(self, pod: Pod) -> _Peer | None:
         own, status = pod.metadata, pod.status
         is_replica = own.namespace == self._namespace and (
-            own.labels.get("app.kubernetes.io/name") == ADMISSION_NAME
+            own.labels.get(NAME_LABEL) == ADMISSION_NAME
         )
         if not (is_replica and status.pod_ips) or own.deletion_timestamp:
             return None
@@ -47,7 +47,9 @@ class Peers:
         else:
             self._ready.pop(uid, None)
 
-    async def ask_the_oldest(self, port: int, certificate: bytes, review: bytes) -> bytes | None:
+    async def ask_the_oldest(
+        self, port: int, path: str, certificate: bytes, review: bytes
+    ) -> bytes | None:
         """None if that is this one, or it can't be reached. It must show the same certificate.
 
         A slow one is waited for until the caller gives up, since it may have promised the room.
@@ -61,7 +63,7 @@ class Peers:
         # Connections are kept by this object, and not by its value.
         if self._pinned is None or self._pinned[0] != certificate:
             self._pinned = certificate, aiohttp.Fingerprint(hashlib.sha256(certificate).digest())
-        url = URL.build(scheme="https", host=oldest.address, port=port, path="/mutate")
+        url = URL.build(scheme="https", host=oldest.address, port=port, path=path)
         headers = {PASSED_ON_HEADER: "true", "Content-Type": "application/json"}
         try:
             async with self._session.post(

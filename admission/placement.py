@@ -80,6 +80,7 @@ class _Present(_Fields, frozen=True):
 
 
 class _Volume(_Fields, frozen=True):
+    name: str = ""
     persistent_volume_claim: _Present | None = None
     ephemeral: _Present | None = None
 
@@ -93,10 +94,17 @@ class _Spec(PodSpec, frozen=True):
     scheduling_gates: tuple[_Present, ...] = ()
     resource_claims: tuple[_Present, ...] = ()
     volumes: tuple[_Volume, ...] = ()
+    active_deadline_seconds: int | None = None
 
 
 class PlacedPod(Pod, frozen=True):
     spec: _Spec = _Spec()
+
+    @property
+    def token_volume(self) -> str:
+        """Its name is random, and stays the same from before the pod has a name of its own."""
+        names = (each.name for each in self.spec.volumes)
+        return next((name for name in names if name.startswith("kube-api-access-")), "")
 
 
 class Host(NamedTuple):
@@ -165,7 +173,7 @@ def claim_of(pod: PlacedPod, batch_names: Collection[str]) -> Claim | None:
         wish = Wish(demand, tuple(sorted(spec.node_selector.items())), terms, spec.tolerations)
     is_waiting = not (spec.node_name or spec.scheduling_gates or pod.metadata.deletion_timestamp)
     namespace, node_name = sys.intern(pod.metadata.namespace), sys.intern(spec.node_name)
-    ticket = record.ticket if record else ""
+    ticket = record.ticket if record else (pod.token_volume or pod.metadata.name) * is_batch
     return Claim(namespace, _shared(wish), node_name, is_batch, is_waiting, ticket)
 
 

@@ -36,6 +36,12 @@ class Request(Struct, rename="camel"):
     sub_resource: str = ""
     dry_run: bool | None = None
     object: dict[str, Any] | None = None
+    old_object: dict[str, Any] | None = None
+
+    @property
+    def is_pod_update(self) -> bool:
+        is_pod = (self.kind.group, self.kind.kind) == ("", "Pod")
+        return is_pod and self.operation == "UPDATE" and bool(self.object and self.old_object)
 
     @property
     def created_kind(self) -> str | None:
@@ -62,6 +68,8 @@ class Handling(StrEnum):
     UNSAFE = "unsafe"
     FAILED = "failed"
     PASSED_ON = "passed_on"
+    KEPT = "kept"  # An update would have taken the conversion back.
+    UNCOUNTED = "uncounted"  # Its Job is not to count its end.
 
 
 class Verdict(NamedTuple):
@@ -84,7 +92,7 @@ def decode(body: bytes) -> Request:
 
 
 def patch_between(before: Json, after: Json) -> Iterator[Json]:
-    """A conversion changes only the annotations and some fields of the spec. Each goes whole."""
+    """Pumice changes only some fields of the metadata and the spec. Each goes whole."""
     if "metadata" not in before and "metadata" in after:
         yield {"op": "add", "path": "/metadata", "value": {}}
     for part in ("metadata", "spec"):

@@ -30,16 +30,19 @@ class MutateRoute:
         self,
         reviewer: Reviewer,
         metrics: Metrics,
+        admits: Callable[[str], bool],
         why_not_ready: Callable[[], str | None],
         ask_the_oldest: Callable[[bytes], Awaitable[bytes | None]],
     ) -> None:
-        self._reviewer, self._metrics = reviewer, metrics
+        self._reviewer, self._metrics, self._admits = reviewer, metrics, admits
         self._why_not_ready, self._ask_the_oldest = why_not_ready, ask_the_oldest
         self._unusual_requests = 0
         self._warned_at = -math.inf
 
     async def handle(self, http: web.Request) -> web.Response:
         started_at, size = time.monotonic(), http.content_length
+        if not self._admits(http.path):
+            return self._refuse(http, HTTPStatus.FORBIDDEN, "its path is not the API server's")
         if size and size > MAX_REQUEST_BYTES:
             return self._refuse(http, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
         is_unusual = size is None or size > _USUAL_BYTES

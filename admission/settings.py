@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kube.conversion.model import DEFAULT_REQUESTS
 from kube.conversion.selection import Rule
 from kube.names import DEFAULT_BATCH_NAMES
 
@@ -19,6 +20,8 @@ class Settings:
     pod_name: str = ""
     batch_names: Mapping[str, str] = field(default_factory=DEFAULT_BATCH_NAMES.copy)
     rules: tuple[Rule, ...] = ()
+    default_requests: Mapping[str, int] = field(default_factory=DEFAULT_REQUESTS.copy)
+    has_secret_path: bool = False
     priority_class: str = ""
     tls_secret: str = ""  # If given, it makes its own certificate and keeps it there.
     certificate_life_s: float = 90 * 86400

@@ -13,7 +13,7 @@ from agent.apply.node_writer import write_node
 from agent.daemon.settings import Settings, SettingsError, connect, state_lock
 from agent.daemon.tick import Tick
 from agent.model.node import NodeView
-from agent.model.plan import EvictionOrder, NodeGoal
+from agent.model.plan import Plan
 from agent.model.statement import Result, Statement
 from agent.model.workload import users_of
 from agent.observe.cluster import ClusterView
@@ -127,12 +127,12 @@ class _PolledCluster:
                 return ClusterView(node, tuple(pods.items))
         return ClusterView(NodeView.of(Node(Metadata(name))), ())
 
-    def submit(
-        self, goal: NodeGoal | None, orders: tuple[EvictionOrder, ...], may_evict: bool
-    ) -> None:
+    def submit(self, plan: Plan, writes_node: bool) -> None:
         try:
-            if self.api and goal:
-                write_node(self.api, self._audit, goal, partial(msgspec.json.decode, type=Node))
+            if self.api and writes_node:
+                write_node(
+                    self.api, self._audit, plan.node, partial(msgspec.json.decode, type=Node)
+                )
         except ApiError as error:
             self._go_on_without_api(error)
 

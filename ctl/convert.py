@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kube.conversion.job import generated_labels, outlasting_evictions
+from kube.conversion.job import generated_labels
 from kube.conversion.model import Json, LimitItem, Surroundings, UnsafeError
 from kube.conversion.pod import convert
 from kube.conversion.selection import SYSTEM_NAMESPACE, BatchMode, Rule, exemption, match_of
@@ -43,8 +44,7 @@ _MADE_AT_RUN_TIME = {
 class Assumptions:
     namespace_labels: Mapping[str, str]  # For a namespace that the file lacks.
     rules: Sequence[Rule]
-    batch_names: Mapping[str, str]
-    has_tenant_policy: bool
+    around: Surroundings  # Without the LimitRanges.
 
 
 class _Head(Object, frozen=True, kw_only=True):
@@ -155,26 +155,27 @@ def _convert(
     namespace: _Namespace,
     assumed: Assumptions,
 ) -> list[str]:
-    """Changes the template and the Job's spec in place."""
+    """Changes the template in place."""
     given, pod = checked(template)
-    labelled = replace(pod.metadata, labels={**pod.metadata.labels, **added_labels})
-    pod = replace(pod, metadata=labelled)
+    generated = generated_labels(own.metadata.name, job) if job else {}
+    labels = {**generated, **pod.metadata.labels, **added_labels}
+    pod = replace(pod, metadata=replace(pod.metadata, labels=labels))
     try:
-        generated = generated_labels(own.metadata.name, job) if job else {}
-        match = match_of(generated | pod.metadata.labels, namespace.labels, assumed.rules)
+        match = match_of(pod, namespace.labels, assumed.rules, is_template=own.kind != "Pod")
         if match is None or own.metadata.namespace == SYSTEM_NAMESPACE:
             return ["left alone, because no label or rule selects it"]
-        if why := "it is a DaemonSet" if own.kind == "DaemonSet" else exemption(pod):
+        if (
+            why := "it is a DaemonSet"
+            if own.kind == "DaemonSet"
+            else exemption(pod) or match.why_not
+        ):
             return [f"left alone, because {why}"]
-        around = Surroundings(assumed.batch_names, namespace.limits, assumed.has_tenant_policy)
-        converted, warnings = convert(given, match, around)
+        converted, warnings = convert(
+            given, match, replace_fields(assumed.around, limit_ranges=namespace.limits)
+        )
     except UnsafeError as error:
         return [f"left alone, because {error}"]
     template |= converted
-    if job and job.get("template") is template:
-        spec, more = outlasting_evictions(job)
-        job |= spec
-        warnings += more
     share = "" if match.percent == 100 else f", for {match.percent}% of its pods"
     room = ", where there is room" if match.mode is BatchMode.PREFER else ""
     return [f"converted by the {match.rule}{share}{room}", *(f"warning: {w}" for w in warnings)]

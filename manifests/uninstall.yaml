@@ -13,6 +13,17 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list]
+  # To replace the converted pods that still wait by ordinary ones.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [zzz-pumice-admission]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch, create]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -69,6 +80,8 @@ spec:
             - --namespace=volcano-system
             - --selector=app.kubernetes.io/name=pumice
             - --timeout=120
+            - --extend-resource-cpu-name=kubernetes.io/batch-cpu
+            - --extend-resource-memory-name=kubernetes.io/batch-memory
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {cpu: "1", memory: 512Mi}

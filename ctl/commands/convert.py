@@ -6,6 +6,7 @@ import click
 
 from agent.model.names import BATCH_LABEL
 from kube.conversion.flags import conversion_flags
+from kube.conversion.model import Surroundings
 from kube.conversion.selection import BatchMode
 from kube.document.errors import DocumentError
 from kube.document.plain import MAX_FILE_BYTES, as_yaml, read_plain
@@ -33,7 +34,9 @@ def convert(file: BinaryIO, mode: str | None, tenant_policy: bool, **flags: Any)
     mode = mode or ("none" if flags["rules"] else BatchMode.ALWAYS)
     labels = {} if mode == "none" else {BATCH_LABEL: mode}
     try:
-        assumed = Assumptions(labels, flags["rules"], batch_names_from(flags), tenant_policy)
+        names, defaults = batch_names_from(flags), flags["default_requests"]
+        around = Surroundings(names, has_tenant_policy=tenant_policy, default_requests=defaults)
+        assumed = Assumptions(labels, flags["rules"], around)
         manifests, remarks = preview(read_plain(file.read(MAX_FILE_BYTES + 1)), assumed)
     except DocumentError as error:
         name = click.format_filename(getattr(file, "name", "<stdin>"))

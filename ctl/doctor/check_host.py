@@ -196,6 +196,17 @@ def _processes(facts: Facts, cgroups: CgroupFacts) -> Iterator[Finding]:
         )
         yield Finding("host-pid", Verdict.PARTLY, detail, fix, qos)
         return
+    if cgroups.shielded_pods:
+        module = "SELinux" if facts.selinux_type else "AppArmor"
+        detail = (
+            f"{module} keeps the agent from stopping or killing {some_of(cgroups.shielded_pods)}"
+        )
+        value = (
+            "seLinuxOptions.type: spc_t"
+            if facts.selinux_type
+            else "appArmorProfile.type: Unconfined"
+        )
+        yield Finding("signals", Verdict.PARTLY, detail, f"Set the chart's {value}", qos)
     for capability, loss in (
         (Capability.DAC_OVERRIDE, "keep kubelet's OOM score"),
         (Capability.KILL, "cannot be paused by a memory clamp"),

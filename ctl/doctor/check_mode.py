@@ -38,7 +38,7 @@ def check(facts: Facts, config: Config, mode: Mode) -> Iterator[Finding]:
     if mode is Mode.CLEANING_UP:
         detail = (
             f"An uninstall has begun: the agent's pod has {CLEANUP_ANNOTATION}. Running batch "
-            "pods keep their limits, but nothing is offered and no pod is evicted"
+            "pods keep their limits, but nothing is offered and only a shortage evicts"
         )
         fix = (
             "To finish, delete the pods that use batch resources and uninstall again. To keep "
@@ -50,6 +50,6 @@ def check(facts: Facts, config: Config, mode: Mode) -> Iterator[Finding]:
         detail = f"This is a dry run, because of {cause}: the agent changes nothing"
         yield Finding("mode", Verdict.WARNING, detail, f"To go live, remove {cause}")
     if config.mode.pause:
-        detail = "The node is paused: no new offers, evictions or throttles"
+        detail = "The node is paused: no new offers or throttles, and only a shortage evicts"
         fix = f"To resume, remove the annotation {PAUSE_ANNOTATION} or modeConfig.pause"
         yield Finding("mode", Verdict.WARNING, detail, fix)

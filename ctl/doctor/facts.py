@@ -76,6 +76,7 @@ class CgroupFacts:
     honours_disk_weight: bool = True
     shows_processes: bool = True
     misplaced_pods: frozenset[str] = frozenset()  # UIDs.
+    shielded_pods: tuple[str, ...] = ()  # BE pods that a security module lets it send no signal.
     read_failures: Mapping[str, str] = field(default_factory=dict)  # By resource.
     least_online_use: Amounts = field(default_factory=dict)  # Over the seconds of measuring.
 

@@ -1,6 +1,7 @@
 """Looks at the pods' cgroups, and measures online use as the agent would."""
 
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -55,6 +56,11 @@ def _read(settings: Settings, tree: Tree, pods: tuple[Workload, ...] | None) -> 
         honours_disk_weight=_honours_disk_weight(layout, knobs),
         shows_processes=_shows_processes(paths.values()),
         misplaced_pods=misplaced,
+        shielded_pods=tuple(
+            pod.reference.path
+            for pod in pods or ()
+            if pod.uid in batch and _is_shielded(paths[pod.cgroup_uid])
+        ),
         read_failures=meter.failures,
         least_online_use={} if pods is None else online,  # Batch use would pass for online use.
     )
@@ -63,6 +69,17 @@ def _read(settings: Settings, tree: Tree, pods: tuple[Workload, ...] | None) -> 
 def _is_misplaced(pod: Workload, paths: Mapping[str, str]) -> bool:
     children = subdirectories(paths[pod.cgroup_uid]) if pod.cgroup_uid in paths else ()
     return bool(pod.running_ids) and pod.running_ids.isdisjoint(map(container_id, children))
+
+
+def _is_shielded(pod_path: str) -> bool:
+    """Signal 0 is checked like any other, and never sent. A missing capability gives EPERM."""
+    for pid in processes.first_pids(pod_path):
+        try:
+            os.kill(pid, 0)
+        except OSError as error:
+            if error.errno == errno.EACCES:
+                return True
+    return False
 
 
 def _least_online_use(

@@ -21,8 +21,8 @@ _ORDER = (
     "unheard",
 )
 _MODES = {
-    "paused": "paused: it offers nothing new and evicts nothing",
-    "cleaning-up": "an uninstall has begun, so it evicts nothing",
+    "paused": "paused: it offers nothing new",
+    "cleaning-up": "an uninstall has begun, so it offers nothing new",
     "observing": "no configuration has been valid, so it only observes",
     "node-missing": "it cannot find its Node, so it evicts nothing",
 }

@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -30,6 +29,7 @@ NOT_ASKED = "the time ran out before it had answered"
 MAX_ANSWER_BYTES = 16 * 2**20
 _SHORTEST_TOKEN_S = 600  # The server allows no less.
 _VERSION = 1
+_NAMING_PODS = ("/status", "/decisions")
 _NAME_FLAGS = {
     "--extend-resource-cpu-name": names.CPU,
     "--extend-resource-memory-name": names.MEMORY,
@@ -94,6 +94,7 @@ class Agents:
     def __init__(self, api: Api, namespace: str, only_node: str = "") -> None:
         self._api, self.namespace = api, namespace
         self._base = f"/api/v1/namespaces/{namespace}"
+        self._headers: dict[str, Mapping[str, str]] = {}  # By node.
         where = only_node and f"spec.nodeName={only_node}"
         query = {"labelSelector": names.AGENT_SELECTOR, "fieldSelector": where}
         pods = listed(api, f"{self._base}/pods", _AgentPod, query)
@@ -115,11 +116,10 @@ class Agents:
         is_labelled = names.colocation_on(labels) or names.MANAGED_LABEL in labels
         return is_labelled or node.metadata.name in self._pods
 
-    @cached_property
-    def credentials(self) -> Mapping[str, str]:
-        """Gets the header for routes that name pods."""
+    def _credentials(self, node: str) -> Mapping[str, str]:
+        """Gets the header for routes that name pods. Its token is good at that node alone."""
         path = f"{self._base}/serviceaccounts/{names.READER_ACCOUNT}/token"
-        spec = {"audiences": [names.READER_AUDIENCE], "expirationSeconds": _SHORTEST_TOKEN_S}
+        spec = {"audiences": [names.reader_audience(node)], "expirationSeconds": _SHORTEST_TOKEN_S}
         try:
             answer = msgspec.json.decode(self._api.create(path, {"spec": spec}), type=_TokenRequest)
         except (ApiError, msgspec.DecodeError) as error:
@@ -130,19 +130,18 @@ class Agents:
         return {names.TOKEN_HEADER: answer.status.token}
 
     def ask(
-        self,
-        node: str,
-        route: str,
-        kind: type[Report],
-        query: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
+        self, node: str, route: str, kind: type[Report], query: Mapping[str, str] | None = None
     ) -> Report | str:
-        """Returns the report, or why there is none."""
+        """Returns the report, or why there is none. Raises RemoteError without permission."""
         if (pod := self._pods.get(node)) is None:
             return f"the node has no agent pod in {self.namespace}"
         path = f"{self._base}/pods/{pod.metadata.name}:{pod.port}/proxy{route}"
+        query = {**(query or {}), names.POD_UID_PARAMETER: pod.metadata.uid}
+        if route in _NAMING_PODS and node not in self._headers:
+            self._headers[node] = self._credentials(node)
+        headers = self._headers[node] if route in _NAMING_PODS else None
         try:
-            body = self._api.get_at_most(path, query or {}, MAX_ANSWER_BYTES, headers, _TIMEOUT_S)
+            body = self._api.get_at_most(path, query, MAX_ANSWER_BYTES, headers, _TIMEOUT_S)
         except ApiError as error:
             if not pod.is_ready:
                 return f"its pod {pod.metadata.name} is not ready"
@@ -160,7 +159,6 @@ class Agents:
         kind: type[Report],
         until: float,
         query: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
     ) -> dict[str, Report | str]:
         """Asks until a time on the monotonic clock. The first nodes get a turn even after it."""
         until = max(until, time.monotonic() + _LEAST_ASKING_S)
@@ -172,11 +170,17 @@ class Agents:
         waiting = deque(sorted(nodes, key=is_doubtful))
         answers: dict[str, Report | str] = dict.fromkeys(waiting, NOT_ASKED)
 
+        refusals: list[RemoteError] = []
+
         def work() -> None:
             with contextlib.suppress(IndexError):
                 while time.monotonic() < until:
                     node = waiting.popleft()
-                    answers[node] = self.ask(node, route, kind, query, headers)
+                    try:
+                        answers[node] = self.ask(node, route, kind, query)
+                    except RemoteError as error:
+                        answers[node] = error.message
+                        refusals.append(error)
 
         # An executor's threads would keep the command from exiting until the last answer has come.
         count = min(CONNECTIONS, len(waiting))
@@ -185,4 +189,6 @@ class Agents:
             worker.start()
         for worker in workers:
             worker.join(max(0, until - time.monotonic()))
+        if refusals and all(isinstance(each, str) for each in answers.copy().values()):
+            raise refusals[0]
         return answers.copy()

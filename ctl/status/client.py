@@ -39,7 +39,7 @@ class Asker:
         if self._agents is None or time.monotonic() - self._found_at > _RENEW_AFTER_S:
             self._agents = Agents(self._api, self._namespace, self._node)
             self._found_at = time.monotonic()
-        answer = self._agents.ask(self._node, "/status", Report, {}, self._agents.credentials)
+        answer = self._agents.ask(self._node, "/status", Report)
         if isinstance(answer, str):
             self._agents = None
             raise RemoteError(f"cannot reach the agent of node {self._node}: {answer}")

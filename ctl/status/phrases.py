@@ -29,7 +29,7 @@ def mode(report: Report) -> str:
     if report.mode == "dry-run":
         return f"dry run{' of a pause' if report.paused else ''}: nothing is changed"
     if report.mode == "paused":
-        return "paused: no new offers, evictions or throttling"
+        return "paused: only a shortage of memory evicts"
     return report.mode if report.configured else "only observing"
 
 

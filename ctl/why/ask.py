@@ -39,7 +39,7 @@ def about_node(api: Api, agents: Agents, name: str) -> Answer:
     if (node := found(api, f"/api/v1/nodes/{name}", Node)) is None:
         raise RemoteError(f"there is no node {name}")
     decisions, unreachable = _decisions(agents, [name], None)
-    report = unreachable.get(name) or agents.ask(name, "/status", Report, {}, agents.credentials)
+    report = unreachable.get(name) or agents.ask(name, "/status", Report)
     if isinstance(report, Report):
         now = tuple(present.of_node(report))
     elif states := survey.states(agents, [node], time.monotonic() + DEADLINE_S):
@@ -56,7 +56,7 @@ def _decisions(
 ) -> tuple[tuple[Past, ...], dict[str, str]]:
     """Returns the kept decisions about a pod or about everything, and why some nodes gave none."""
     query, until = {"pod": pod} if pod else {}, time.monotonic() + 2 * DEADLINE_S
-    answers = agents.ask_each(nodes, "/decisions", Excerpt, until, query, agents.credentials)
+    answers = agents.ask_each(nodes, "/decisions", Excerpt, until, query)
     kept = (
         Past(logs.timestamp(e.time), node, e.kind, e.pod, e.uid, e.what, e.why, e.figures, e.cause)
         for node, answer in answers.items()
@@ -87,7 +87,7 @@ def _pod_now(api: Api, agents: Agents, given: Json, nodes: Sequence[Node]) -> It
             states = survey.states(agents, nodes, time.monotonic() + DEADLINE_S)
             yield from pending.from_offers(pod, states, batch_names)
     elif any(each.metadata.name == node and agents.belongs_on(each) for each in nodes):
-        report = agents.ask(node, "/status", Report, {}, agents.credentials)
+        report = agents.ask(node, "/status", Report)
         if isinstance(report, Report):
             yield from present.of_pod(report, f"{own.namespace}/{own.name}")
     else:

@@ -74,12 +74,12 @@ def _cause(api: Api, given: Json, batch_names: Mapping[str, str], own_namespace:
     ]
     base = f"/api/v1/namespaces/{namespace}"
     labels = (found(api, base, Object) or Object()).metadata.labels
-    if (match := match_of(pod.metadata.labels, labels, rules)) is None:
+    if (match := match_of(pod, labels, rules)) is None:
         for owner, own in (("it", pod.metadata.labels), ("its namespace", labels)):
             if BATCH_LABEL in own:
                 return f"{owner} has the label {BATCH_LABEL}={own[BATCH_LABEL]}"
         return f"neither it nor its namespace has the label {BATCH_LABEL}, and no rule selects it"
-    if why := exemption(pod):
+    if why := exemption(pod) or match.why_not:
         return why
     ranges = listed(api, f"{base}/limitranges", _LimitRange, {})
     convert(given, match, Surroundings(batch_names, [i for r in ranges for i in r.spec.limits]))

@@ -78,9 +78,12 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 300
+          # The webhook withdraws the offer of a node whose agent is not ready.
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 10
             timeoutSeconds: 5
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

@@ -5,5 +5,6 @@ resources:
   - rbac.yaml
   - viewer.yaml
   - node-policy.yaml
+  - pod-policy.yaml
   - priority-quota.yaml
   - daemonset.yaml

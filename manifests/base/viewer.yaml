@@ -18,7 +18,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [pumice-admission]
+    resourceNames: [zzz-pumice-admission]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

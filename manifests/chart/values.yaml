@@ -7,8 +7,10 @@ imagePullSecrets: []
 
 # The ConfigMap volcano-agent-configuration. Text that the chart did not write is never replaced.
 config:
-  # Turn this off for tools that only render templates: they cannot see an existing ConfigMap.
   create: true
+  # Replaces whatever the ConfigMap holds. Tools that only render templates, such as Argo CD, can't
+  # see an existing one, so they write the settings below only with this.
+  overwrite: false
   globalConfig: {} # Empty is the agent's defaults.
   nodesConfig: []
 
@@ -52,6 +54,8 @@ tuneHostScheduler: false
 shapeInsidePods: false
 # The agent's SELinux label. Where SELinux confines containers, it needs {type: spc_t} or the like.
 seLinuxOptions: {}
+# The agent's AppArmor profile. To stop or kill privileged BE pods, it needs {type: Unconfined}.
+appArmorProfile: {}
 
 # Ships a SecurityContextConstraints for the agent, and lets OpenShift choose the other pods' user.
 openshift:
@@ -86,9 +90,11 @@ admission:
   # Such as {name: spark, podSelector: {matchLabels: {spark-role: executor}}, mode: prefer, percent: 25}.
   # A namespaceSelector works too.
   rules: []
-  # Given to converted pods that name no class. Under -10, the autoscaler adds no node for them.
+  # For a converted pod that requests none of a resource. "0" gives it none.
+  defaultRequests: {cpu: 100m, memory: 200Mi}
+  # Given to converted pods that name no class, so that services can preempt them.
   priorityClass:
-    enabled: false
+    enabled: true
     value: -100
   # Without cert-manager, the webhook makes and renews a certificate itself.
   certManager:

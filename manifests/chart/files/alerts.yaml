@@ -128,7 +128,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.node }} has been paused for 2 hours
-          description: Batch pods there are neither throttled nor evicted. Remove the annotation pumice.io/pause, or modeConfig.pause.
+          description: Batch pods there are not throttled, and are evicted only when memory runs short. Remove the annotation pumice.io/pause, or modeConfig.pause.
 
       - alert: PumiceEvictionOff
         # A pause and a dry run are asked for. These modes are not.

@@ -71,7 +71,7 @@ securityContext:
 
 {{/*
 What to do about the ConfigMap:
-  write  There is none, or it holds exactly what this release last wrote.
+  write  There is none, it holds exactly what this release last wrote, or config.overwrite is set.
   carry  Someone has changed or replaced ours. Its text stays, but it must remain in the release,
          because Helm deletes what an upgrade leaves out.
   (none) It is not ours.
@@ -82,9 +82,41 @@ What to do about the ConfigMap:
 {{- $notes := dig "metadata" "annotations" dict $live }}
 {{- $unchanged := eq (get $notes "pumice.io/config-sha256") (dig "data" "colocation-config" "" $live | sha256sum) }}
 {{- $ours := and $unchanged (eq (get $notes "meta.helm.sh/release-name") .Release.Name) }}
-{{- if and .Values.config.create (or (not $live) $ours) -}}
+{{- $seesCluster := lookup "v1" "Namespace" "" "kube-system" }}
+{{- if and .Values.config.create (or .Values.config.overwrite $ours (and $seesCluster (not $live))) -}}
 write
 {{- else if and $live (dig "metadata" "annotations" "pumice.io/config-in-release" "" $role) -}}
 carry
 {{- end }}
+{{- end }}
+
+{{/*
+A policy's binding, and the policy up to its own rules.
+Takes the chart's context, the account that it confines, the name, and the API group, resource and operations that it is about.
+*/}}
+{{- define "pumice.accountPolicy" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .name }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .name }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [{{ quote .group }}]
+        apiVersions: [v1]
+        operations: [{{ .operations }}]
+        resources: [{{ .resource }}]
+  matchConditions:
+    - name: from-the-account
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:{{ .account }}'
 {{- end }}

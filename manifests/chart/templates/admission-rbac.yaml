@@ -18,12 +18,14 @@ rules:
     resources: [validatingadmissionpolicybindings]
     resourceNames: [pumice-tenants]
     verbs: [list, watch]
-  {{- if not .certManager.enabled }}
+  # The policies pumice-admission-* confine these.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [pumice-admission]
+    resourceNames: [zzz-pumice-admission]
     verbs: [get, update]
-  {{- end }}
+  - apiGroups: [""]
+    resources: [nodes/status, pods]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -41,7 +43,7 @@ metadata:
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [pumice-admission]
+    resourceNames: [zzz-pumice-admission]
     verbs: [get]
   - apiGroups: [apps]
     resources: [deployments]

@@ -1,16 +1,29 @@
+{{/* What all entries have in common. The webhook fills in its certificate and its path. */}}
+{{- define "pumice.webhookClient" -}}
+clientConfig:
+  service: {name: pumice-admission, namespace: {{ .Release.Namespace }}}
+admissionReviewVersions: [v1]
+failurePolicy: Ignore
+timeoutSeconds: {{ int .Values.admission.timeoutSeconds }}
+sideEffects: NoneOnDryRun
+{{- end }}
+
+{{- define "pumice.hasBatchResources" -}}
+(object.spec.containers + object.spec.?initContainers.orValue([])).exists(each, {{ list .Values.batchResources.cpu .Values.batchResources.memory | toJson }}.exists(name, name in each.?resources.?requests.orValue({})))
+{{- end }}
+
+{{- define "pumice.spared" -}}
+{{ dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace | uniq) | toJson }}
+{{- end }}
+
 {{/*
-One entry of the configuration. Takes the chart's context, a name, `isForJobs`, and the selectors
+One entry that selects pods. Takes the chart's context, a name, `isForJobs`, and the selectors
 `namespaces` and `objects`, each as a user's selector and a list of further requirements.
 */}}
 {{- define "pumice.webhook" }}
-{{- $spared := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .root.Release.Namespace | uniq) }}
+{{- $spared := include "pumice.spared" .root | fromJson }}
 - name: {{ .name }}.{{ ternary "jobs" "pods" .isForJobs }}.pumice.io
-  clientConfig:
-    service: {name: pumice-admission, namespace: {{ .root.Release.Namespace }}, path: /mutate}
-  admissionReviewVersions: [v1]
-  failurePolicy: Ignore
-  timeoutSeconds: {{ int .root.Values.admission.timeoutSeconds }}
-  sideEffects: NoneOnDryRun
+  {{- include "pumice.webhookClient" .root | nindent 2 }}
   reinvocationPolicy: {{ ternary "Never" "IfNeeded" .isForJobs }}
   rules:
     - apiGroups: [{{ ternary "batch" "" .isForJobs | quote }}]
@@ -30,6 +43,10 @@ One entry of the configuration. Takes the chart's context, a name, `isForJobs`, 
       expression: >-
         object.spec.?priority.orValue(0) < 2000000000 &&
         !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')
+    - name: not-reviewed-for-its-resources
+      expression: >-
+        'pumice.io/converted' in object.metadata.?labels.orValue({}) ||
+        !{{ include "pumice.hasBatchResources" .root }}
   {{- end }}
 {{- end }}
 
@@ -55,12 +72,50 @@ One entry of the configuration. Takes the chart's context, a name, `isForJobs`, 
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: pumice-admission
-  {{- if .certManager.enabled }}
+  # The API server calls webhooks in the order of these names, and others must see a pod unconverted.
+  name: zzz-pumice-admission
   annotations:
+    admissions.enforcer/disabled: "true" # Or AKS edits the selectors, and an upgrade conflicts.
+    {{- if .certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/pumice-admission
-  {{- end }}
+    {{- end }}
 webhooks:
+  # Holds batch resources that were written by hand to the namespace's quota.
+  - name: by-resources.pods.pumice.io
+    {{- include "pumice.webhookClient" $ | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
+    matchConditions:
+      - name: has-batch-resources
+        expression: >-
+          {{ include "pumice.hasBatchResources" $ }}
+  # Lets a converted pod's manifest be applied again.
+  - name: edits.pods.pumice.io
+    {{- include "pumice.webhookClient" $ | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
+    objectSelector: {matchLabels: {pumice.io/converted: "true"}}
+    matchConditions:
+      - name: changes-the-spec
+        expression: object.spec != oldObject.spec
+  # Keeps a Job from counting a pod that ends for being batch work.
+  - name: endings.pods.pumice.io
+    {{- include "pumice.webhookClient" $ | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+    namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
+    objectSelector: {matchLabels: {pumice.io/converted: "true"}}
+    matchConditions:
+      - name: its-job-would-see-it-end
+        expression: >-
+          'batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]) ?
+          object.status.?reason.orValue('').matches('^(OutOf|Evicted)') ||
+          object.status.?conditions.orValue([]).exists(each, each.?reason.orValue('') == 'PreemptionByScheduler') :
+          has(oldObject.metadata.deletionTimestamp) && has(oldObject.metadata.ownerReferences) &&
+          'pumice.io/uncounted' in object.metadata.?annotations.orValue({}) &&
+          object.status.?phase.orValue('') == 'Failed'
 {{- range $entries }}
 {{- include "pumice.webhook" (merge (dict "root" $ "isForJobs" false) .) | indent 2 }}
 {{- include "pumice.webhook" (merge (dict "root" $ "isForJobs" true) .) | indent 2 }}

@@ -103,6 +103,10 @@ spec:
             {{- if $hasOwnCertificate }}
             - --tls-secret=pumice-admission
             {{- end }}
+            - --secret-path
+            {{- with .defaultRequests }}
+            - --default-requests=cpu={{ .cpu }},memory={{ .memory }}
+            {{- end }}
             - --extend-resource-cpu-name={{ $.Values.batchResources.cpu }}
             - --extend-resource-memory-name={{ $.Values.batchResources.memory }}
             - --logging-format={{ $.Values.loggingFormat }}

@@ -85,9 +85,12 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 300
+          # The webhook withdraws the offer of a node whose agent is not ready.
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 10
             timeoutSeconds: 5
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -100,7 +103,9 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
-            {{- if .Values.shapeInsidePods }}
+            {{- if .Values.appArmorProfile }}
+            appArmorProfile: {{- toYaml .Values.appArmorProfile | nindent 14 }}
+            {{- else if .Values.shapeInsidePods }}
             # The runtime's profile hides the namespaces of processes that have another one.
             appArmorProfile: {type: Unconfined}
             {{- end }}

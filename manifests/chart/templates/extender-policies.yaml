@@ -1,34 +1,3 @@
-{{/*
-A policy's binding, and the policy up to its own rules.
-Takes the chart's context, the name, and the API group, resource and operations that it is about.
-*/}}
-{{- define "pumice.extenderPolicy" -}}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ .name }}
-spec:
-  policyName: {{ .name }}
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ .name }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [{{ quote .group }}]
-        apiVersions: [v1]
-        operations: [{{ .operations }}]
-        resources: [{{ .resource }}]
-  matchConditions:
-    - name: from-the-extender
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:pumice-extender'
-{{- end }}
-
 {{- with .Values.extender }}
 {{- if and .enabled .podPolicy.enabled }}
 {{- $labels := list }}
@@ -39,7 +8,7 @@ spec:
 {{- end }}
 {{- $ownLabels := prepend $labels "pumice.io/active-extender" }}
 {{- /* RBAC alone would let it change the image of an agent's pod, and so take over a node. */}}
-{{ include "pumice.extenderPolicy" (dict "root" $ "name" "pumice-extender" "group" "" "resource" "pods" "operations" "UPDATE") }}
+{{ include "pumice.accountPolicy" (dict "root" $ "account" "pumice-extender" "name" "pumice-extender" "group" "" "resource" "pods" "operations" "UPDATE") }}
   variables:
     {{- include "pumice.changedKeys" (list "metadata" "metadata.labels" "metadata.annotations" "spec") | nindent 4 }}
   validations:
@@ -58,7 +27,7 @@ spec:
       reason: Forbidden
 {{- if .gpu.enabled }}
 {{- /* A Binding's labels and annotations are copied to the pod. Kubernetes adds the topology. */}}
-{{ include "pumice.extenderPolicy" (dict "root" $ "name" "pumice-extender-bindings" "group" "" "resource" "pods/binding" "operations" "CREATE") }}
+{{ include "pumice.accountPolicy" (dict "root" $ "account" "pumice-extender" "name" "pumice-extender-bindings" "group" "" "resource" "pods/binding" "operations" "CREATE") }}
   validations:
     - expression: >-
         object.metadata.?annotations.orValue({}).all(key,
@@ -67,14 +36,14 @@ spec:
         key.startsWith('topology.kubernetes.io/') || key.startsWith('topology.k8s.io/'))
       message: the extender may bind a pod only with the annotations that name its cards
       reason: Forbidden
-{{ include "pumice.extenderPolicy" (dict "root" $ "name" "pumice-extender-leases" "group" "coordination.k8s.io" "resource" "leases" "operations" "CREATE, UPDATE") }}
+{{ include "pumice.accountPolicy" (dict "root" $ "account" "pumice-extender" "name" "pumice-extender-leases" "group" "coordination.k8s.io" "resource" "leases" "operations" "CREATE, UPDATE") }}
   validations:
     - expression: object.metadata.name == 'pumice-extender' || object.metadata.name.startsWith('pumice-gpu-')
       message: the extender may write only the Leases pumice-extender and pumice-gpu-*
       reason: Forbidden
 {{- end }}
 {{- if .telemetry.enabled }}
-{{ include "pumice.extenderPolicy" (dict "root" $ "name" "pumice-extender-nodes" "group" "" "resource" "nodes" "operations" "UPDATE") }}
+{{ include "pumice.accountPolicy" (dict "root" $ "account" "pumice-extender" "name" "pumice-extender-nodes" "group" "" "resource" "nodes" "operations" "UPDATE") }}
   variables:
     {{- include "pumice.changedKeys" (list "metadata" "metadata.labels" "metadata.annotations" "spec") | nindent 4 }}
   validations:

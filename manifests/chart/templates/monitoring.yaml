@@ -23,6 +23,8 @@ spec:
       relabelings:
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
         - {action: replace, targetLabel: job, replacement: pumice}
+        # An agent names namespaces only to a caller that knows its pod's UID.
+        - {action: replace, targetLabel: __param_pod_uid, sourceLabels: [__meta_kubernetes_pod_uid]}
 {{- $monitor := . }}
 {{- range $name, $part := pick $.Values "admission" "extender" }}
 {{- if $part.enabled }}

@@ -19,6 +19,17 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list]
+  # To replace the converted pods that still wait by ordinary ones.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [zzz-pumice-admission]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch, create]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -74,6 +85,8 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --selector=app.kubernetes.io/name=pumice
             - --timeout={{ int .Values.uninstall.timeoutSeconds }}
+            - --extend-resource-cpu-name={{ .Values.batchResources.cpu }}
+            - --extend-resource-memory-name={{ .Values.batchResources.memory }}
           {{- with include "pumice.apiServerEnv" . }}
           env: {{- nindent 12 . }}
           {{- end }}

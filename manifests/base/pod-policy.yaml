@@ -1,0 +1,79 @@
+# Written by `make manifests` from manifests/chart. Change the chart, not this file.
+# An agent takes a Job's finalizer off a pod that it evicts, so that the Job does not count it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pumice-pods
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pumice-pods
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: pumice-pods}
+subjects:
+  - {kind: ServiceAccount, name: pumice, namespace: volcano-system}
+---
+# That role alone would let an agent change any pod's image, and so take over any node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pumice-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:pumice$')
+  variables:
+    # Each lists the keys that the request adds, changes or removes. They treat the object as plain
+    # maps, so that a field which a later Kubernetes adds is covered too.
+    - name: metadata
+      expression: >-
+        [[dyn(object).?metadata.orValue({}), dyn(oldObject).?metadata.orValue({})]].map(pair,
+        pair[0].filter(key, !(key in pair[1]) || pair[0][key] != pair[1][key]) +
+        pair[1].filter(key, !(key in pair[0])))[0]
+    - name: annotations
+      expression: >-
+        [[dyn(object).?metadata.?annotations.orValue({}), dyn(oldObject).?metadata.?annotations.orValue({})]].map(pair,
+        pair[0].filter(key, !(key in pair[1]) || pair[0][key] != pair[1][key]) +
+        pair[1].filter(key, !(key in pair[0])))[0]
+    - name: spec
+      expression: >-
+        [[dyn(object).?spec.orValue({}), dyn(oldObject).?spec.orValue({})]].map(pair,
+        pair[0].filter(key, !(key in pair[1]) || pair[0][key] != pair[1][key]) +
+        pair[1].filter(key, !(key in pair[0])))[0]
+    - name: otherFinalizers
+      expression: >-
+        [object, oldObject].map(pod, pod.metadata.?finalizers.orValue([]).filter(name,
+        name != 'batch.kubernetes.io/job-tracking'))
+  validations:
+    - expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) ==
+        [oldObject.spec.?nodeName.orValue('')] &&
+        oldObject.metadata.?annotations[?'volcano.sh/qos-level'].orValue('') == 'BE'
+      message: an agent may change only the BE pods of its own node
+      reason: Forbidden
+    - expression: >-
+        variables.metadata.all(key, key in ['annotations', 'finalizers', 'managedFields']) &&
+        variables.annotations.all(key, key == 'pumice.io/uncounted') &&
+        variables.otherFinalizers[0] == variables.otherFinalizers[1] &&
+        size(variables.spec) == 0
+      message: an agent may change only whether a pod's Job counts it
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pumice-pods
+spec:
+  policyName: pumice-pods
+  validationActions: [Deny]
