@@ -59,9 +59,11 @@ def main(
         agent_image.archive()
     for benchmark in chosen:
         benchmark.prepare()
-    in_lab = [sys.executable, "-m", "lab", "run", sys.executable, "-m", "bench"]
     options = ["--quick"] * quick + [f"--set={change}" for change in changes]
-    missed += [each.name for each in chosen if subprocess.call([*in_lab, each.name, *options])]
+    for each in chosen:
+        in_lab = [sys.executable, "-m", "lab.vm" if each.needs_vm else "lab", "run"]
+        if subprocess.call([*in_lab, sys.executable, "-m", "bench", each.name, *options]):
+            missed.append(each.name)
     if missed:
         sys.exit(f"bench: missed a target or failed: {', '.join(missed)}")
 

@@ -30,6 +30,7 @@ class Benchmark(Generic[S]):
     figures: Callable[[Json], Iterable[Figure]]
     chart: Callable[[Json, Path], None] | None = None
     needs_python: bool = False  # in its pods
+    needs_vm: bool = False  # as its node
     prepare: Callable[[], object] = lambda: None  # Before the lab, which has no network.
 
     def settings(self, quick: bool, changes: Sequence[str]) -> S:

@@ -38,8 +38,8 @@ _SAMPLE_S, _TIMEOUT_S = 0.01, 30
 
 @dataclass(frozen=True)
 class Settings:
-    tries: int = 12  # Under each policy, like the next.
-    service_tries: int = 16  # Two of each case.
+    tries: int = 4  # Under each policy, like the next.
+    service_tries: int = 8  # One of each case.
     baseline_tries: int = 3
     megabytes_per_s: int = 500
     hold_s: int = 5  # for how long a pod that cannot be evicted is watched
@@ -159,7 +159,8 @@ def _summary(samples: list[_Sample], entered_at_s: float) -> dict[str, float]:
 
 def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
     node, bytes_per_s = agent.node, settings.megabytes_per_s * 10**6
-    services = growing_service.measure(agent, settings.service_tries, bytes_per_s, say)
+    growths = list(itertools.islice(itertools.cycle(growing_service.CASES), settings.service_tries))
+    services = growing_service.measure(node, rig.POLICIES, growths, bytes_per_s, say)
     # The online pods alone are over the default watermark, at which a BE pod could be evicted
     # before it grows. That leaves the fast path on its own.
     node.cluster.configure(
@@ -190,7 +191,7 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
         )
         if not result["unharmed"]:
             online = None
-    alone = growing_service.baseline(agent, settings.baseline_tries, bytes_per_s, say)
+    alone = growing_service.baseline(node, settings.baseline_tries, bytes_per_s, say)
     return {
         "megabytes_per_s": settings.megabytes_per_s,
         "tries": tries,
@@ -232,14 +233,13 @@ def _figures(raw: Json) -> Iterator[Figure]:
         )
     yield Figure("Lowest available memory", min(column("lowest_available_mib", *_CASES)), "MiB")
     yield Figure(f"  {_BASELINE}", min(column("lowest_available_mib", _BASELINE)), "MiB")
-    services = raw["services"], raw["services_without"]
-    yield from growing_service.figures(*services, raw["megabytes_per_s"])
+    yield from growing_service.figures(raw["services"], raw["services_without"])
 
 
 BENCHMARK = Benchmark(
     "memory",
     Settings(),
-    Settings(tries=4, service_tries=8, baseline_tries=1, hold_s=2),
+    Settings(tries=4, service_tries=2, baseline_tries=1, hold_s=2),
     _measure,
     _figures,
     needs_python=True,

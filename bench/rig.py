@@ -91,4 +91,5 @@ def clean_up(state_dir: Path | str) -> None:
     report = run("sh", "-c", '"$@" --json; true', "sh", *command)
     if '"problems":[]' not in "".join(report.split()):
         raise LabError(f"the node was not cleaned: {report}")
-    Path(state_dir, "history.json").unlink(missing_ok=True)
+    for name in ("history.json", "week.json", "recent.json"):
+        Path(state_dir, name).unlink(missing_ok=True)

@@ -23,6 +23,7 @@ from lab.errors import LabError
 from lab.layout import CHECKOUT
 from lab.node import Node
 from lab.story import Figure
+from lab.vm import worker
 
 RESULTS = CHECKOUT / ".bench"
 IMAGES = CHECKOUT / "docs/images"
@@ -32,7 +33,8 @@ def run(benchmark: Benchmark[S], settings: S) -> bool:
     """Whether every figure met its target."""
     width = None if sys.stdout.isatty() else 140
     console = Console(markup=False, highlight=False, width=width)
-    agent, started_at = ProcessAgent(Node.local(Cluster())), time.monotonic()
+    node = worker.node(Cluster()) if benchmark.needs_vm else Node.local(Cluster())
+    agent, started_at = ProcessAgent(node), time.monotonic()
     path = RESULTS / f"{benchmark.name}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     RESULTS.mkdir(exist_ok=True)
 

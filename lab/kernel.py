@@ -50,6 +50,10 @@ class Cgroup:
         """A file of names and numbers, such as cpu.stat or memory.stat."""
         return {name: int(value) for name, value in map(str.split, self.read(file).splitlines())}
 
+    def pids(self) -> list[str]:
+        folder = CGROUP_ROOT / ("cpu" if self.version == 1 else "") / self.path
+        return self.machine.run("cat", str(folder / "cgroup.procs")).split()
+
     def cpu_weight(self) -> int:
         """cpu.shares on v1, cpu.weight on v2."""
         return int(self.read("cpu.shares" if self.version == 1 else "cpu.weight"))

@@ -24,7 +24,14 @@ _FOR_DOCTOR, _OF_THE_AGENT = (
     CHECKOUT / "ctl/doctor/agent.yaml",
     ("rbac.yaml", "daemonset.yaml"),
 )
-_BASE = ("rbac.yaml", "viewer.yaml", "node-policy.yaml", "priority-quota.yaml", "daemonset.yaml")
+_BASE = (
+    "rbac.yaml",
+    "viewer.yaml",
+    "node-policy.yaml",
+    "pod-policy.yaml",
+    "priority-quota.yaml",
+    "daemonset.yaml",
+)
 _KUSTOMIZATION = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n"
 _HELM_ONLY_LINE = re.compile(r"^(# Source: | +helm\.sh/hook).*\n", re.MULTILINE)
 _EMPTY_ANNOTATIONS = re.compile(r"^  annotations:\n(?!    )", re.MULTILINE)
@@ -50,7 +57,9 @@ def generated() -> dict[Path, str]:
         f"base/{name}": _plain(name, "--set=config.create=false", WITHOUT_WEBHOOK) for name in _BASE
     }
     files["base/kustomization.yaml"] = _KUSTOMIZATION + "".join(f"  - {name}\n" for name in _BASE)
-    files["configmap.yaml"] = re.sub(r"  annotations:\n(    .*\n)+", "", _plain("configmap.yaml"))
+    files["configmap.yaml"] = re.sub(
+        r"  annotations:\n(    .*\n)+", "", _plain("configmap.yaml", "--set=config.overwrite=true")
+    )
     files["tenant-policy.yaml"] = _plain("tenant-policy.yaml", "--set=tenantPolicy.enabled=true")
     files["uninstall.yaml"] = _plain("uninstall.yaml")
     plain = {MANIFESTS / name: _HEADER + text for name, text in files.items()}

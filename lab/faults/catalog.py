@@ -16,6 +16,7 @@ GROUPS: dict[str, tuple[Fault, ...]] = {
         api.writes_get_429,
         api.writes_get_409,
         api.writes_race_with_others,
+        api.watches_return_last,
         node.every_victim_protected,
     ),
     "outages": (

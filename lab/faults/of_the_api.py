@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
+from lab import workloads
 from lab.boot import daemons
 from lab.commands import run
 from lab.errors import LabError
@@ -112,6 +113,20 @@ def watches_hang(scene: Scene) -> None:
         _change_and_endure(scene)
     finally:
         run("nft", "delete table ip faults")
+
+
+def watches_return_last(scene: Scene) -> None:
+    """Evictions are answered again, and no budget refuses them, while the settings are stale."""
+    if not scene.is_pressed:
+        scene.change()
+        scene.settle()
+    with _ruled(scene, lambda request: Refusal() if request.method == "GET" else None):
+        scene.wait(lambda: not scene.agent.metric("pumice_watch_up"), "the watches to fail")
+        time.sleep(1.5)  # An eviction that was already on its way is still refused.
+        scene.cluster.delete("PodDisruptionBudget", "batch")
+        _change_and_endure(scene)
+    scene.wait(lambda: scene.agent.metric("pumice_watch_up") == _WATCHES, "the watches")
+    scene.cluster.apply(workloads.disruption_budget("batch", 1))
 
 
 def token_rotated(scene: Scene) -> None:

@@ -3,6 +3,7 @@
 import base64
 import json
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -32,21 +33,50 @@ def refusing(cluster, folder, pod_name, status):
         yield
 
 
+def delaying(cluster, folder, delay_s):
+    """It takes so long to allow each eviction."""
+
+    def answer(_):
+        time.sleep(delay_s)
+        return {"allowed": True}
+
+    return _serving(cluster, folder, "ValidatingWebhookConfiguration", "pods/eviction", answer)
+
+
+def deriving(cluster, folder):
+    """It sets a pod's memory request to half of its limit, each time that it is called."""
+
+    def answer(request):
+        limit = request["object"]["spec"]["containers"][0]["resources"].get("limits", {})
+        half = f"{max(1, int(limit.get('memory', '0').removesuffix('Mi')) // 2)}Mi"
+        path = "/spec/containers/0/resources/requests/memory"
+        return _patching({"op": "add", "path": path, "value": half} if "memory" in limit else None)
+
+    kind = "MutatingWebhookConfiguration"
+    return _serving(cluster, folder, kind, "pods", answer, reinvocationPolicy="IfNeeded")
+
+
 def injecting(cluster, folder, app, sidecar):
     """It adds a container to the pods of one app. By its name, it is called after Pumice's."""
 
     def answer(request):
         if request["object"]["metadata"].get("labels", {}).get("app") != app:
-            return {"allowed": True}
-        patch = json.dumps([{"op": "add", "path": "/spec/containers/-", "value": sidecar}])
-        encoded = base64.b64encode(patch.encode()).decode()
-        return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+            return _patching(None)
+        return _patching({"op": "add", "path": "/spec/containers/-", "value": sidecar})
 
-    return _serving(cluster, folder, "MutatingWebhookConfiguration", "pods", answer)
+    kind = "MutatingWebhookConfiguration"
+    return _serving(cluster, folder, kind, "pods", answer, name="zzzz.example.com")
+
+
+def _patching(operation):
+    if operation is None:
+        return {"allowed": True}
+    encoded = base64.b64encode(json.dumps([operation]).encode()).decode()
+    return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
 
 
 @contextmanager
-def _serving(cluster, folder, kind, resource, answer):
+def _serving(cluster, folder, kind, resource, answer, name="tests.example.com", **fields):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -57,7 +87,7 @@ def _serving(cluster, folder, kind, resource, answer):
             self.end_headers()
             self.wfile.write(json.dumps(review).encode())
 
-    certificate, name = Certificate.made_in(folder), "tests.example.com"
+    certificate = Certificate.made_in(folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = certificate.server_context().wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -66,6 +96,7 @@ def _serving(cluster, folder, kind, resource, answer):
             "name": name,
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
+            **fields,
             "rules": [{**rule, "resources": [resource]}],
             "clientConfig": {
                 "url": f"https://127.0.0.1:{server.server_port}/",

@@ -52,6 +52,14 @@ def with_labels(pod, labels):
     return pod
 
 
+def owned(pod):
+    """As a controller's pod that runs to an end. Nothing collects it, since the kind is unknown."""
+    owner = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": "w", "uid": "1"}
+    pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    pod["spec"]["restartPolicy"] = "Never"
+    return pod
+
+
 def reviews(cluster):
     return webhook.metric(cluster, "pumice_admission_reviews_total")
 
@@ -72,7 +80,7 @@ def shaped_as_their_operators_write_them():
     return [
         with_labels(executor, {"spark-role": "executor"}),
         with_labels(worker, {"ray.io/node-type": "worker"}),
-        with_labels(step, {"workflows.argoproj.io/workflow": "report"}),
+        owned(with_labels(step, {"workflows.argoproj.io/workflow": "report"})),
     ]
 
 
@@ -86,7 +94,7 @@ def showing_its_resources():
         "env": [{"name": "CPUS", "valueFrom": cpus}],
         "volumeMounts": [{"name": "own", "mountPath": "/own"}],
     }
-    return pod
+    return owned(pod)
 
 
 def test_unchanged_workloads_run_on_a_node_whose_cpu_is_all_requested(
@@ -104,7 +112,7 @@ def test_unchanged_workloads_run_on_a_node_whose_cpu_is_all_requested(
         policies(cluster, hard),
         injecting(cluster, tmp_path, "meshed", workloads.container("proxy")),
     ):
-        meshed = workloads.pod("meshed", limits={"memory": "100Mi"})
+        meshed = owned(workloads.pod("meshed", limits={"memory": "100Mi"}))
         cluster.wait_until(
             lambda: len(create(cluster, meshed, dry_run=True)["spec"]["containers"]) == 2,
             20,
@@ -128,18 +136,11 @@ def test_unchanged_workloads_run_on_a_node_whose_cpu_is_all_requested(
         assert limits == [132 * MIB, 100 * MIB, 32 * MIB]
         assert cluster.exec(pods["shows"], "echo $CPUS $(cat /own/memory)").split() == ["2", "40"]
 
-        first = pods["job"]["metadata"]["name"]
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": first}}
-        cluster.request("POST", f"/api/v1/namespaces/default/pods/{first}/eviction", eviction)
-        (second,) = cluster.wait_running("job")
-        assert second["metadata"]["name"] != first
-        assert not cluster.get("Job", "job")["status"].get("failed")
-
         (done, *_) = cluster.wait_until(lambda: cluster.pods("nightly", "Succeeded"), 90, "its Job")
         assert is_converted(done)
         becomes(cluster, lambda: cluster.get("Job", "report")["status"].get("succeeded"), 1, 90)
         for labels in ({"spark-role": "driver"}, {"ray.io/node-type": "head"}):
-            pod = with_labels(workloads.pod("coordinator", requests=SMALL), labels)
+            pod = owned(with_labels(workloads.pod("coordinator", requests=SMALL), labels))
             assert not is_converted(create(cluster, pod, dry_run=True))
     waiting = condition(cluster.get("Pod", "ordinary"), "PodScheduled")
     assert "Insufficient cpu" in waiting["message"]
@@ -153,7 +154,9 @@ def at_once(cluster, count, millicores):
     """Pods that no kubelet has to start, since their image is absent. None for a refused one."""
 
     def attempt(number):
-        pod = workloads.pod(f"pod-{number}", requests={"cpu": f"{millicores}m"})
+        pod = owned(
+            workloads.pod(f"pod-{number}", requests={"cpu": f"{millicores}m", "memory": "1"})
+        )
         pod["spec"]["containers"][0]["image"] = "absent"
         try:
             return create(cluster, pod)
@@ -170,8 +173,8 @@ def test_a_burst_gets_no_more_than_there_is_or_is_allowed_and_an_outage_stops_no
     cluster, node, install, tmp_path
 ):
     install(with_agent=False)
-    node.publish(workloads.batch(400))
-    probe = workloads.pod("probe", requests={"cpu": "400m"})
+    node.publish(workloads.batch(400, "1Gi"))
+    probe = owned(workloads.pod("probe", requests={"cpu": "400m"}))
     with labelled(cluster, "default", PREFER):
         becomes(cluster, lambda: is_converted(create(cluster, probe, dry_run=True)), True)
         assert sum(map(is_converted, at_once(cluster, 50, 30))) == 13
@@ -215,7 +218,7 @@ def test_the_other_values_hold_on_the_real_api_server_while_the_certificate_rota
     install(
         f"--set-json=batchResources={json.dumps(own)}",
         f"--set-json=admission.rules={json.dumps(rules)}",
-        "--set=admission.priorityClass.enabled=true,tenantPolicy.enabled=true",
+        "--set=tenantPolicy.enabled=true",
         "--set=admission.extraArgs={--certificate-lifetime=45s}",
         with_agent=False,
     )

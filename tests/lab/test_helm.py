@@ -13,6 +13,7 @@ from lab.agents import ProcessAgent
 from lab.api import ApiError
 from lab.boot.control_plane import limiting_system_priorities
 from lab.daemonset import agent_pods, base_objects, import_image, tag_image
+from lab.errors import LabError
 from lab.layout import IMAGE
 from lab.manifests import CHART, WITHOUT_WEBHOOK, render
 from lab.waiting import holds_for
@@ -31,8 +32,6 @@ def test_the_kustomize_base_builds_to_the_charts_defaults(cluster):
         return {(each["kind"], each["metadata"]["name"]): each for each in objects}
 
     chart = by_name(yaml.safe_load_all(render("--no-hooks", WITHOUT_WEBHOOK)))
-    del chart["ConfigMap", names.CONFIG_MAP]
-    del chart["Role", "pumice"]["metadata"]["annotations"]  # It says that the ConfigMap is there.
     assert by_name(base_objects(cluster)) == chart
 
 
@@ -71,7 +70,7 @@ def test_an_agent_comes_with_either_label_and_stays_until_its_node_is_clean(clus
     becomes(cluster, lambda: (agent_pods(node), traces(node)), ([], set()))
 
 
-def assert_all_say_that_eviction_is_off(cluster, node, pod):
+def assert_all_say_that_it_is_leaving(cluster, node, pod):
     doctor = json.loads(cluster.exec(pod, "pumice doctor --json || true", timeout_s=120))
     assert (doctor["mode"], doctor["ok"]) == ("cleaning-up", False)
     assert [f["verdict"] for f in doctor["findings"] if f["check"] == "webhook"] == ["works"]
@@ -125,7 +124,7 @@ def test_an_upgrade_drops_no_limit_and_an_uninstall_waits_for_a_clean_node(clust
     assert why in blocked.stdout + blocked.stderr
     assert is_running(cluster, batch) and limited.quota_us() == 30000
     assert "daemonset.apps/pumice" in release.objects()
-    assert_all_say_that_eviction_is_off(cluster, node, release.ready_pod())
+    assert_all_say_that_it_is_leaving(cluster, node, release.ready_pod())
     becomes(cluster, lambda: [name for name in release.objects() if "uninstall" in name], [])
 
     cluster.delete("Pod", "batch")
@@ -142,6 +141,8 @@ def test_a_configmap_that_was_there_first_is_never_touched(cluster, release):
     for _ in ("install", "upgrade"):
         assert "the value `config` was not applied" in release.upgrade(QUICK)
     assert release.helm("uninstall", "pumice", "--no-hooks").returncode == 0
+    with pytest.raises(LabError, match="would go live"):
+        release.upgrade("--set=config.globalConfig.modeConfig.dryRun=true")
     assert configmap(cluster) == volcanos
 
 

@@ -93,7 +93,8 @@ def test_an_engineer_on_call_gets_every_answer_and_nobody_else_does(
         assert port.get("/decisions")[0] == 403
         assert not any(SECRET_NAME in port.get(route)[1] for route in ("/summary", "/metrics"))
         for token_flags in (
-            ("guest", "--audience=pumice-agents"),
+            ("guest", f"--audience=pumice-agents/{node.name}"),
+            ("pumice-reader", f"--namespace={names.NAMESPACE}", "--audience=pumice-agents/silent"),
             ("pumice-reader", f"--namespace={names.NAMESPACE}"),
         ):
             header = {"X-Pumice-Token": cluster.kubectl("create", "token", *token_flags).strip()}
@@ -109,6 +110,7 @@ def start_workloads(cluster, node):
     picky["metadata"]["labels"][names.BATCH_LABEL] = "prefer"
     service = workloads.pod("service", workloads.hold_memory(mebibytes), level="LS")
     for pod in (victim, workloads.pod("giant", limits=too_large), picky, service):
+        pod["metadata"]["labels"].setdefault(names.BATCH_LABEL, "always")
         create(cluster, pod)
     cluster.wait_running("service")
     return cluster.wait_running(SECRET_NAME)[0]

@@ -44,6 +44,10 @@ def test_a_growing_pod_is_stopped_alive_until_its_budget_lets_it_be_evicted(clus
     assert names.EVICTING_TAINT in node.taints()
 
     assert_it_stops_growing(cluster, agent, cgroup)
+    agent.stop()
+    agent.start()
+    cluster.wait_until(lambda: agent.metric("pumice_memory_clamped_pods"), 60, "the next agent")
+    assert ": resume " not in agent.log()
     assert node.pods_cgroup().working_set_bytes() < allocatable * 0.9
     assert cluster.get("Pod", "grower")["status"]["containerStatuses"][0]["restartCount"] == 0
     assert is_running(cluster, grower)
@@ -119,6 +123,7 @@ def test_room_is_made_for_a_new_service_before_it_takes_any_memory(cluster, node
     cluster.wait_until(lambda: everything.working_set_bytes() < room, 30, "room to be made")
     assert "pod default/service has arrived" in agent.log()
     assert names.EVICTING_TAINT not in node.taints()
+    assert messages(cluster, node.get(), "MemoryShort") == [], "no clamp while memory is plentiful"
     cluster.exec(service, "touch /tmp/go")
     cgroup = node.cgroup(service)
     cluster.wait_until(lambda: cgroup.memory_bytes() > 2400 * MIB, 180, "the service to fill")
@@ -145,14 +150,16 @@ def test_a_pod_found_over_its_batch_limit_is_killed(cluster, node, agent):
     assert cgroup.memory_bytes() < 128 * MIB
 
 
-def test_cache_that_a_service_keeps_reading_evicts_nothing(cluster, node, agent):
+@pytest.mark.parametrize("cache", ["pages", "dentries"])
+def test_cache_that_the_kernel_can_drop_evicts_nothing(cluster, node, agent, cache):
     watermarks = {"evictingMemoryLowWatermark": 5, "evictingMemoryHighWatermark": 10}
     oversubscribe(node, agent, evicting=SLOW_PATH_OFF | watermarks)
     batch = node.start(batch_pod("batch"))
     read = "while :; do cat /tmp/cache >/dev/null; sleep 1; done"
-    node.start(
-        workloads.pod("reader", workloads.fill_page_cache(450).replace(workloads.IDLE, read))
-    )
+    script = workloads.fill_page_cache(450).replace(workloads.IDLE, read)
+    if cache == "dentries":  # Each look for a file that is not there leaves one, with its name.
+        script = f"seq 400000 | sed 's/$/{'x' * 240}/' | xargs ls 2>/dev/null; {workloads.IDLE}"
+    node.start(workloads.pod("reader", script))
 
     def is_over():
         return agent.metric("pumice_usage_ratio", resource="memory") > 0.12

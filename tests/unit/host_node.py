@@ -69,9 +69,9 @@ class HostNode:
         for appliers in (self.agent.live, self.agent._rehearsal):
             appliers.threads._wake = appliers.threads.round  # In step with the tick.
 
-    def submit(self, goal, orders, may_evict):
+    def submit(self, plan, writes_node):
         """Stands in for the API writer. In a dry run, the goal that counts comes last."""
-        self.goal = goal
+        self.goal = plan.node if writes_node else None
 
     def close(self):
         """A process may have only so many inotify instances."""

@@ -12,7 +12,7 @@ from agent.apply.evictor import Evictor
 from agent.apply.token_bucket import TokenBucket
 from agent.model.causes import OfferWithdrawn, ServiceNeedsMemory
 from agent.model.node import Stored
-from agent.model.plan import EvictionOrder, NodeGoal, Victim
+from agent.model.plan import EvictionOrder, NodeGoal, Plan, Victim
 from kube.client import ApiError
 from kube.objects import Reference
 from tests.unit.builders import FakeClockNode, node
@@ -47,6 +47,10 @@ class ScriptedApi:
 def order(needed):
     victims = tuple(Victim(Reference("Pod", name, "ns", f"uid-{name}"), 7, 100) for name in "abc")
     return EvictionOrder(OfferWithdrawn(), victims, needed)
+
+
+def submit(writer, goal, order):
+    writer.submit(Plan(goal, evictions=(order,), may_evict=True), writes_node=True)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,7 @@ def test_a_node_that_cannot_be_tainted_does_not_hold_up_evictions(status):
     nodes = SimpleNamespace(items=lambda: (), absorb=None)
     writer = ApiWriter(api, Audit(()), api.evictor(), nodes)
     writer.thread.start()
-    writer.submit(replace(FakeClockNode().run(1).node, tainted=True), (order(1),), may_evict=True)
+    submit(writer, replace(FakeClockNode().run(1).node, tainted=True), order(1))
     assert api.evicted.wait(30)
 
 
@@ -130,19 +134,19 @@ def test_an_emergency_does_not_wait_for_an_answer_to_something_else(stuck, needs
     writer = ApiWriter(stuck, Audit(()), stuck.evictor(), nodes)
     writer.thread.start()
     goal = NodeGoal(node(), False, Stored(), needs_patch, "reason", {})
-    writer.submit(goal, (order(1),), may_evict=True)
+    submit(writer, goal, order(1))
     assert stuck.is_stuck.wait(30)
     assert stuck.evictions == ([] if needs_patch else ["a"])
-    writer.submit(goal, (replace(order(1), is_emergency=True),), may_evict=True)
+    submit(writer, goal, replace(order(101), is_emergency=True))
     assert stuck.granted.wait(30)
     assert stuck.evictions[-1] == "b"
 
 
-def test_emergency_orders_do_not_ask_again_about_a_pod_whose_answer_is_pending(stuck):
+def test_a_pod_whose_answer_is_pending_counts_as_going(stuck):
     evictor = stuck.evictor()
-    for needed in (100, 200):
+    for needed in (100, 100, 200):
         evictor.carry_out(replace(order(needed), is_emergency=True), lambda: True)
-    assert sorted(stuck.evictions) == ["a", "b", "c"]
+    assert sorted(stuck.evictions) == ["a", "b"]
 
 
 def test_a_pod_whose_eviction_timed_out_has_its_next_turn_last(monkeypatch):
@@ -154,6 +158,44 @@ def test_a_pod_whose_eviction_timed_out_has_its_next_turn_last(monkeypatch):
         evictor.carry_out(order(100), lambda: True)
     evictor.carry_out(order(100), lambda: True)
     assert api.events == ["b"]
+
+
+class JobsApi(ScriptedApi):
+    def __init__(self, refusals=None, patch_error=None):
+        super().__init__(refusals, patch_error)
+        self.steps = []
+
+    def strategic_patch(self, path, body):
+        self.steps.append("recount" if "finalizers" in body["metadata"] else "uncount")
+        if self.patch_error:
+            raise self.patch_error
+
+    def create(self, path, body):
+        self.steps.append("dry run" if "dryRun" in path else "evict")
+        super().create(path, body)
+
+
+def of_a_job():
+    victim = replace(order(1).candidates[0], spares_job=True)
+    return replace(order(1), candidates=(victim,)), victim.reference
+
+
+@pytest.mark.parametrize("patch_error", [None, ApiError("forbidden", 403)])
+def test_a_jobs_pod_is_uncounted_first_and_not_counted_again_once_it_is_evicted(patch_error):
+    (wanted, pod), api = of_a_job(), JobsApi(patch_error=patch_error)
+    evictor = api.evictor()
+    evictor.carry_out(wanted, lambda: True)
+    evictor.recount(pod)
+    assert api.steps == ["uncount", "evict"] and api.events == ["a"]
+
+
+def test_a_jobs_pod_that_a_budget_keeps_is_not_uncounted_over_and_over():
+    (wanted, pod), api = of_a_job(), JobsApi({"a": BUDGET})
+    evictor = api.evictor()
+    for _ in range(2):
+        evictor.carry_out(wanted, lambda: True)
+        evictor.recount(pod)
+    assert api.steps[:4] == ["uncount", "evict", "recount", "dry run"]
 
 
 def test_an_eviction_is_policy_v1_and_needs_no_discovery():

@@ -94,6 +94,7 @@ def test_the_policy_has_a_value():
 def test_modes_and_schedules_reach_the_config_map_as_written(tmp_path):
     (tmp_path / "values.yaml").write_text(
         "config:\n"
+        "  overwrite: true\n"
         "  globalConfig: {modeConfig: {dryRun: true}}\n"
         "  nodesConfig:\n"
         "    - modeConfig: {pause: true}\n"
@@ -183,9 +184,10 @@ def test_whatever_stops_or_resumes_processes_may_signal_them():
 
 def test_optional_parts_can_be_left_out():
     off = "--set=config.create=false,nodePolicy.enabled=false,uninstall.enabled=false"
-    kinds = {kind for kind, _ in rendered(off)}
-    assert "DaemonSet" in kinds
-    assert not kinds & {"ConfigMap", "ValidatingAdmissionPolicy", "Job"}
+    found = rendered(off)
+    kinds = {kind for kind, _ in found}
+    assert "DaemonSet" in kinds and not kinds & {"ConfigMap", "Job"}
+    assert ("ValidatingAdmissionPolicy", "pumice-nodes") not in found
 
 
 @pytest.mark.parametrize(
@@ -225,11 +227,14 @@ def test_a_bad_value_is_refused_by_name(setting):
     assert setting.partition("=")[0].partition(".")[0] in complaint
 
 
-def test_a_dry_run_that_would_not_reach_the_agents_is_refused():
+def test_a_tool_that_only_renders_overwrites_no_configmap_unasked_and_drops_no_setting():
+    assert ("ConfigMap", CONFIG_MAP) not in rendered()
     dry_run = "--set=config.globalConfig.modeConfig.dryRun=true"
-    with pytest.raises(LabError, match="would go live"):
+    with pytest.raises(LabError, match="they would be dropped"):
         render(dry_run, "--set=config.create=false")
-    assert '"dryRun": true' in render(dry_run)
+    with pytest.raises(LabError, match=r"set config\.overwrite=true"):
+        render(dry_run)
+    assert '"dryRun": true' in render(dry_run, "--set=config.overwrite=true")
 
 
 def test_a_kubernetes_without_admission_policies_is_refused():
@@ -563,7 +568,7 @@ def test_the_webhooks_values_become_flags_and_rules_that_it_understands(tmp_path
     rules = [{"name": "ci", "podSelector": {"matchLabels": {"ci": "true"}}, "percent": 5}]
     found = rendered(
         f"--set-json=admission.rules={json.dumps(rules)}",
-        "--set=admission.priorityClass.enabled=true,batchResources.cpu=example.com/cpu",
+        "--set=admission.defaultRequests.cpu=2,batchResources.cpu=example.com/cpu",
     )
     (tmp_path / "rules.yaml").write_text(
         found["ConfigMap", "pumice-admission"]["data"]["rules.yaml"]
@@ -576,19 +581,18 @@ def test_the_webhooks_values_become_flags_and_rules_that_it_understands(tmp_path
     assert (spec["replicas"], flags["extend_resource_cpu_name"]) == (2, "example.com/cpu")
     assert [(each.name, each.percent) for each in flags["rules"]] == [("ci", 5)]
     assert found["PriorityClass", flags["priority_class"]]["value"] < -10
-    assert ("Secret", flags["tls_secret"]) in found
-    webhooks = found["MutatingWebhookConfiguration", "pumice-admission"]["webhooks"]
+    assert ("Secret", flags["tls_secret"]) in found and flags["secret_path"]
+    assert flags["default_requests"] == {"cpu": 2000, "memory": 200 * 2**20}
+    webhooks = found["MutatingWebhookConfiguration", "zzz-pumice-admission"]["webhooks"]
     assert {each["failurePolicy"] for each in webhooks} == {"Ignore"}
     spared = [each["namespaceSelector"]["matchExpressions"][-1]["values"] for each in webhooks]
-    assert spared == [["kube-system", "volcano-system"]] * 6
+    assert spared == [["kube-system", "volcano-system"]] * 9
 
 
-def test_with_cert_manager_the_webhook_may_write_nothing():
+def test_with_cert_manager_the_webhook_may_write_no_secret():
     found = rendered("--set=admission.certManager.enabled=true")
     certificate = found["Certificate", "pumice-admission"]["spec"]
     (volume,) = found["Deployment", "pumice-admission"]["spec"]["template"]["spec"]["volumes"]
     assert volume["secret"]["secretName"] == certificate["secretName"]
     assert ("Issuer", certificate["issuerRef"]["name"]) in found
-    rules = found["ClusterRole", "pumice-admission"]["rules"]
-    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
     assert ("Role", "pumice-admission") not in found

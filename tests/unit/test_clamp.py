@@ -106,11 +106,39 @@ def test_only_the_process_that_grows_is_stopped_and_no_cgroup_blocks_anything(ke
 
 def test_growth_that_no_process_shows_stops_those_that_have_run(kernel, programs):
     writer, sleeper = programs
+    sleeper.take(16)
     host = clamped(kernel)
-    writer.take(0)
     use(kernel, 15810, 4210)
     host.tick()
-    assert writer.becomes("T") and sleeper.becomes("S")
+    assert sleeper.becomes("T") and writer.becomes("S"), "at first, the largest is the best guess"
+    writer.take(0)
+    use(kernel, 15920, 4320)
+    host.tick()
+    assert writer.becomes("T")
+
+
+def test_processes_are_read_only_when_their_pod_outgrows_its_clamp(kernel, programs, monkeypatch):
+    reads, beneath = [], processes.beneath
+    monkeypatch.setattr(processes, "beneath", lambda path: reads.append(path) or beneath(path))
+    host = clamped(kernel)
+    host.tick(5)
+    assert reads == []
+    use(kernel, 15810, 4210)
+    host.tick(5)
+    assert len(reads) == 1
+
+
+def test_a_shell_with_job_control_does_not_take_a_stopped_job_for_ended():
+    script = 'set -m; sh -c "echo \\$\\$; read line" & fg %1 >/dev/null'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(["bash", "-c", script], **pipes) as shell:
+        pid = int(shell.stdout.readline())
+        job = ProcessId(pid, int(Path(f"/proc/{pid}/stat").read_text().split()[21]))
+        processes.stop(job)
+        assert becomes(pid, "T") and becomes(shell.pid, "T")
+        processes.resume(job)
+        shell.communicate(b"\n", timeout=30)
+    assert shell.returncode == 0
 
 
 def test_the_next_agent_resumes_what_a_killed_one_had_stopped(kernel, programs):
@@ -133,13 +161,17 @@ def test_a_pid_that_is_now_another_process_gets_no_signal(kernel, programs):
     assert programs[0].becomes("T") and not host.ledger.stopped()
 
 
-def test_an_agent_that_exits_lets_go_of_clamps_and_throttles(kernel, programs):
+def test_an_agent_that_exits_lets_go_of_throttles_and_leaves_clamps_to_the_next(kernel, programs):
     host = stopped(kernel, programs[0])
     host.config = config(cpuThrottlingConfig={"enable": True})
     host.tick(2)
     assert host.value(POD, Knob.QUOTA) != UNLIMITED
     host.agent.exit(host.now)
-    assert programs[0].becomes("S") and host.value(POD, Knob.QUOTA) == UNLIMITED
+    assert host.value(POD, Knob.QUOTA) == UNLIMITED
+    host.restart()
+    use(kernel, 15000, 4210)
+    host.tick(2)
+    assert programs[0].becomes("T") and not any("resume" in each.what for each in host.decisions)
 
 
 @pytest.mark.parametrize("way_out", ["time", "deletion"])
@@ -235,15 +267,15 @@ def test_the_runtime_and_what_others_stopped_are_left_alone(
     assert bool(after.stopped) == is_taken
 
 
-def test_no_process_stays_stopped_for_want_of_a_reading_or_a_plan(kernel, programs):
+@pytest.mark.parametrize("want", ["reading", "plan"])
+def test_no_process_stays_stopped_for_want_of_a_reading_or_a_plan(kernel, programs, want):
     host = stopped(kernel, programs[0])
-    host.restart()
-    assert programs[0].becomes("S")
-    host.tick()
-    programs[0].take(64)
-    use(kernel, 16020, 4420)
-    host.tick()
-    assert programs[0].becomes("T")
-    kernel.path("kubepods", "memory.stat").unlink()
-    host.tick(121)
+    if want == "reading":
+        kernel.path("kubepods", "memory.stat").unlink()
+        host.tick(121)
+    else:
+        host.restart()
+        for now, state in ((0, "T"), (119, "T"), (120, "S")):
+            host.agent.free_the_stuck(now)
+            assert programs[0].becomes(state)
     assert programs[0].becomes("S")

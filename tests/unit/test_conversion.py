@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kube.conversion.job import outlasting_evictions
 from kube.conversion.model import LimitItem, Priority, Surroundings, UnsafeError, containers_of
 from kube.conversion.pod import convert, restored
 from kube.conversion.selection import BatchMode, Match, Rule, exemption, match_of
 from kube.conversion.shape import checked
+from kube.conversion.update import still_converted
 from kube.objects import Pod
 from kube.requests import effective_request
 from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, container, raw_pod
@@ -22,6 +22,7 @@ ALWAYS = Match("a test", BatchMode.ALWAYS)
 OWN_NAMES = {"cpu": "example.com/cpu", "memory": "example.com/memory"}
 SMALL = {"cpu": "250m", "memory": "64Mi"}
 LABEL = "pumice.io/batch"
+NO_DEFAULTS = {"cpu": 0, "memory": 0}
 
 
 def manifest(*containers, **spec):
@@ -29,6 +30,7 @@ def manifest(*containers, **spec):
 
 
 def converted(pod, **around):
+    around.setdefault("default_requests", NO_DEFAULTS)
     return convert(checked(pod)[0], ALWAYS, Surroundings(**around))
 
 
@@ -93,16 +95,10 @@ def test_a_sidecar_that_comes_later_is_converted_and_recorded_too():
     assert converted(first).pod == converted(whole).pod
 
 
-def test_a_quantity_that_another_webhook_sets_later_counts():
-    first = converted(manifest(container(requests=SMALL))).pod
-    first["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "2"
-    assert batch_only(first) == [("2000", "64Mi")]
-
-
-def test_a_request_that_another_webhook_raises_over_the_limit_takes_the_limit_along():
+def test_what_another_webhook_works_out_from_the_zeros_does_not_count():
     first = converted(manifest(container(limits=SMALL))).pod
-    first["spec"]["containers"][0]["resources"]["requests"]["memory"] = "2Gi"
-    assert batch_only(first) == batch_only(first, "limits") == [("250", "2Gi")]
+    first["spec"]["containers"][0]["resources"]["requests"] |= {"cpu": "1m", "memory": "1Mi"}
+    assert batch_only(first) == [("250", "64Mi")]
 
 
 def test_an_edit_of_a_converted_pod_stays():
@@ -281,13 +277,15 @@ def test_a_conversion_keeps_the_totals_is_idempotent_and_can_be_taken_back(pod):
     before, after = msgspec.convert(pod, Pod), msgspec.convert(once, Pod)
     for native, name in around.batch_names.items():
         totals = [effective_request(after, each) for each in (native, name)]
-        assert totals == [0, effective_request(before, native)]
+        assert totals == [0, effective_request(before, native) or around.default_requests[native]]
     assert convert(once, ALWAYS, around).pod == once
+    assert msgspec.convert(still_converted(once, pod, around), Pod) == after
     back = restored(once, around)
     assert msgspec.convert(back, Pod) == before
     assert json.dumps(back).count("resourceFieldRef") == json.dumps(pod).count("resourceFieldRef")
 
 
+OF_A_JOB = {"ownerReferences": [{"kind": "Job", "controller": True}]}
 RULES = msgspec.convert(
     [{"name": "ci", "podSelector": {"matchLabels": {"ci": "yes"}}, "mode": "prefer"}], list[Rule]
 )
@@ -305,13 +303,15 @@ RULES = msgspec.convert(
     ],
 )
 def test_the_pods_label_counts_first_then_the_namespaces_then_the_rules(pod, namespace, expected):
-    match = match_of(pod, namespace, RULES)
+    match = match_of(
+        raw_pod(metadata={"labels": pod, **OF_A_JOB}, restartPolicy="Never"), namespace, RULES
+    )
     assert (match and match[:2]) == expected
 
 
 def test_a_label_with_another_value_is_named():
     with pytest.raises(UnsafeError, match='is "true", not always, prefer or never'):
-        match_of({}, {LABEL: "true"}, RULES)
+        match_of(raw_pod(), {LABEL: "true"}, RULES)
 
 
 @pytest.mark.parametrize(("percent", "low", "high"), [(0, 0, 0), (30, 270, 330), (100, 1000, 1000)])
@@ -337,22 +337,59 @@ def test_some_pods_are_always_left_alone(fields, why):
     assert exemption(raw_pod(level="BE", metadata={"labels": {"spark-role": "executor"}})) is None
 
 
-@pytest.mark.parametrize("limits", [{"cpu": "1"}, {"memory": "1Gi"}])
-def test_a_pod_that_any_node_would_take_keeps_its_native_limits(limits):
-    with pytest.raises(UnsafeError, match="no agent sets its limits"):
-        converted(manifest(container(requests={"cpu": "0", "memory": "0"}, limits=limits)))
+@pytest.mark.parametrize(
+    ("metadata", "restart_policy", "why_not"),
+    [
+        ({}, "Never", "nothing would replace it"),
+        (OF_A_JOB, "Always", "as a service's is"),
+        (OF_A_JOB, "OnFailure", ""),
+        ({"labels": {"ray.io/node-type": "worker"}}, "Always", ""),
+        ({"labels": {LABEL: "always"}}, "Always", ""),
+        ({"labels": {"ci": "yes"}}, "Always", ""),
+    ],
+)
+def test_a_namespaces_label_takes_only_pods_that_end_and_are_replaced(
+    metadata, restart_policy, why_not
+):
+    pod = raw_pod(metadata=metadata, restartPolicy=restart_policy)
+    found = match_of(pod, {LABEL: "always"}, RULES).why_not
+    assert why_not in found and bool(found) == bool(why_not)
 
 
-def test_a_job_ignores_disruptions_unless_it_has_a_policy_or_cannot_have_one():
-    spec = {"template": {"spec": {"restartPolicy": "Never"}}}
-    after, warnings = outlasting_evictions(spec | {"podReplacementPolicy": "TerminatingOrFailed"})
-    assert after["podFailurePolicy"]["rules"][0]["onPodConditions"][0]["type"] == "DisruptionTarget"
-    assert (after["podReplacementPolicy"], warnings) == ("Failed", [])
-    own = spec | {"podFailurePolicy": {"rules": [{"action": "FailJob"}]}}
-    assert outlasting_evictions(own) == (own, [])
-    restarting = {"template": {"spec": {"restartPolicy": "OnFailure"}}}
-    same, (warning,) = outlasting_evictions(restarting)
-    assert same == restarting and "restartPolicy Never" in warning
+def test_a_resource_that_is_not_requested_gets_the_default_request_within_its_limit():
+    around = {"default_requests": {"cpu": 100, "memory": 200}}
+    assert batch_only(manifest(container("a"), container("b")), **around)[0] == ("100", "200")
+    small = container(requests={"cpu": "1", "memory": "0"}, limits={"memory": "50"})
+    assert batch_only(manifest(small), **around) == [("1000", "50")]
+    with pytest.raises(UnsafeError, match="it requests nothing"):
+        converted(manifest(container()), batch_names=OWN_NAMES, **around)
+
+
+@pytest.mark.parametrize(
+    ("size", "limits", "expected"),
+    [
+        (None, SMALL, "67108864"),
+        ("1Gi", SMALL, "67108864"),
+        ("1Mi", SMALL, "1Mi"),
+        (None, {}, None),
+    ],
+)
+def test_a_memory_volume_is_no_larger_than_the_pods_limit(size, limits, expected):
+    volumes = [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}]
+    pod = checked(manifest(container(requests=SMALL, limits=limits), volumes=volumes))[0]
+    after = converted(pod).pod
+    assert after["spec"]["volumes"][0]["emptyDir"].get("sizeLimit") == expected
+    assert restored(after, Surroundings())["spec"]["volumes"] == pod["spec"]["volumes"]
+
+
+def test_an_update_keeps_the_conversion_and_its_own_changes():
+    stored = converted(PLAIN).pod
+    wanted = copy.deepcopy(stored)
+    wanted["spec"]["containers"][0]["image"] = "new"
+    wanted["spec"]["containers"][0]["resources"]["requests"] |= {"cpu": "250m", "memory": "1Gi"}
+    (main,) = still_converted(stored, wanted, Surroundings())["spec"]["containers"]
+    requests = main["resources"]["requests"]
+    assert (main["image"], requests["cpu"], requests["memory"]) == ("new", "0", "1Gi")
 
 
 def test_probes_that_can_kill_get_time_to_be_answered_and_their_own_back():

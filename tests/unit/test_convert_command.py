@@ -51,7 +51,7 @@ def test_a_job_comes_out_converted_and_otherwise_as_it_was():
             "requests": {"cpu": "0", "memory": "0", BATCH_CPU: "500", BATCH_MEMORY: "1Gi"}
         },
     }
-    assert (job["spec"]["backoffLimit"], job["spec"]["podReplacementPolicy"]) == (0, "Failed")
+    assert job["spec"].keys() == {"backoffLimit", "template"}
     assert job["metadata"]["labels"] == {"version": "1.10"}
     assert spec["automountServiceAccountToken"] is False
     assert spec["volumes"][0]["secret"]["defaultMode"] == 0o440
@@ -119,8 +119,9 @@ def test_the_work_for_each_pod_does_not_grow_with_their_number():
 
 
 def template(**labels):
-    containers = [{"name": "main", "resources": {"limits": {"cpu": 1}}}]
-    return {"metadata": {"labels": labels}, "spec": {"containers": containers}}
+    containers = [{"name": "main", "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}}]
+    spec = {"containers": containers, "restartPolicy": "Never"}
+    return {"metadata": {"labels": labels}, "spec": spec}
 
 
 def test_every_template_gets_a_line_and_the_files_namespace_and_limit_range_count():
@@ -142,8 +143,6 @@ def test_every_template_gets_a_line_and_the_files_namespace_and_limit_range_coun
     prefer = "converted by the namespace label pumice.io/batch=prefer, where there is room"
     assert run(yaml.safe_dump_all(manifests)).stderr.splitlines() == [
         f"CronJob c: {prefer}",
-        "CronJob c: warning: an eviction counts against its backoffLimit: Kubernetes allows a "
-        "podFailurePolicy only with restartPolicy Never",
         "DaemonSet d: left alone, because it is a DaemonSet",
         "Deployment e: left alone, because a LimitRange would refuse it on batch resources, by a "
         "min of 0.1 for the cpu of a container",
@@ -159,7 +158,7 @@ def test_rules_select_in_place_of_the_label(tmp_path):
     pod = json.dumps({"kind": "Pod", **template(ci="true")})
     assert "by the rule ci, for 25% of its pods" in run(pod, f"--rules={rules}").stderr
     rules.write_text("- {name: jobs, podSelector: {matchLabels: {job-name: report}}}")
-    assert "podFailurePolicy" in run(JOB, f"--rules={rules}").stdout
+    assert BATCH_CPU in run(JOB, f"--rules={rules}").stdout
     rules.write_text("- {name: ci, precent: 25}")
     assert "unknown field `precent`" in run(pod, f"--rules={rules}").stderr
 

@@ -253,5 +253,20 @@ def test_in_an_emergency_poor_victims_go_last_and_only_futile_ones_are_left_alon
     n = FakeClockNode(pods=[*daemons, batch_pod("idle"), batch_pod("job", priority=5)])
     sizes = {"idle daemon": 2**20, "large daemon": GIB, "idle": 2**20, "job": GIB}
     use = {name: MemoryUse(size, size, 0) for name, size in sizes.items()}
-    (order,) = n.run(1, short=Memory(GIB // 2, use)).evictions
+    (order,) = n.run(1, short=Memory(GIB // 3, use)).evictions
     assert names(order) == ["job", "large daemon", "idle"]
+
+
+def test_after_an_outage_pressure_must_be_seen_again_and_a_stale_pod_stays():
+    conditions = [
+        {"type": "ContainersReady", "status": "True"},
+        {"type": "Ready", "status": "False"},
+    ]
+    n = FakeClockNode(pods=[batch_pod("a"), batch_pod("stale", status={"conditions": conditions})])
+    high = {"memory": 15 * GIB, "pods": {name: {"memory": 7 * GIB} for name in ("a", "stale")}}
+    assert n.run(61, **high).evictions
+    n.orders = []
+    assert not n.run(30, **high, is_current=False).may_evict
+    n.run(60, **high)
+    assert not n.orders
+    assert names(n.run(1, **high).evictions[0]) == ["a"]

@@ -34,5 +34,5 @@ def test_an_emergency_does_not_wait():
 def test_a_mistaken_reserve_makes_no_emergency(available, is_emergency):
     mistaken = config(memoryQosConfig={"reservePercent": 25})
     node = FakeClockNode(pods=[batch_pod()], configuration=mistaken)
-    plan = node.run(1, short=Memory(available, {"p": MemoryUse(GIB, GIB, 0)}))
+    plan = node.run(3, short=Memory(available, {"p": MemoryUse(GIB, GIB, 0)}))
     assert [each.is_emergency for each in plan.evictions] == [is_emergency]

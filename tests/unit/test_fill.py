@@ -148,7 +148,7 @@ def short_of_memory(*pods):
 def test_victims_lose_the_least_work_for_their_memory_and_the_offer_stands_in_for_the_taint():
     names = ("big", "young", "small")
     node = short_of_memory(*map(job, names), job("important", priority=5))
-    assert node.victims == ["young", "small", "big", "important"]
+    assert node.victims == ["young", "big", "small", "important"]  # Two are over their request.
     assert not node.was_tainted
     assert (node.offer, node.view.capacity[BATCH_MEMORY]) == (4000, 4 * GIB)  # Their floors.
 

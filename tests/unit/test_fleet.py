@@ -155,7 +155,7 @@ RULE = {"name": "rule-ci.pods.pumice.io", "objectSelector": {"matchLabels": {"ci
 @pytest.mark.parametrize(
     ("labels", "spec", "objects", "cause"),
     [
-        (ALWAYS, {}, {"pumice-admission": None}, "the webhook is not installed"),
+        (ALWAYS, {}, {"zzz-pumice-admission": None}, "the webhook is not installed"),
         ({}, {}, {}, "neither it nor its namespace has the label"),
         ({"pumice.io/batch": "never"}, {}, {}, "it has the label pumice.io/batch=never"),
         ({"pumice.io/batch": "yes"}, {}, {}, "not always, prefer or never"),
@@ -168,7 +168,7 @@ RULE = {"name": "rule-ci.pods.pumice.io", "objectSelector": {"matchLabels": {"ci
 def test_why_a_pod_was_not_converted(labels, spec, objects, cause):
     metadata = {"name": "p", "namespace": "a", "labels": labels}
     pod = {"metadata": metadata, "spec": {"containers": [container(limits={"cpu": "1"})], **spec}}
-    api = CannedApi(objects={"pumice-admission": {"webhooks": [RULE]}} | objects)
+    api = CannedApi(objects={"zzz-pumice-admission": {"webhooks": [RULE]}} | objects)
     assert cause in conversion.not_converted(api, pod, DEFAULT_BATCH_NAMES, "pumice").message
 
 
@@ -187,7 +187,7 @@ def test_strangers_cannot_flood_the_api_server_through_the_gate():
             good = {"authenticated": True, "audiences": body["spec"]["audiences"], "user": user}
             return json.dumps({"status": good if body["spec"]["token"] == "good" else {}})
 
-    gate = Gate(api := Reviews(), "own")
+    gate = Gate(api := Reviews(), "own", "n")
     assert {gate.refusal(f"bad-{number}", "stranger")[0] for number in range(1000)} == {403, 429}
     assert api.count < 100 and gate.refusal("good", "api-server") is None
     assert {gate.refusal("bad", f"pod-{number}")[0] for number in range(1000)} == {403, 429}

@@ -57,7 +57,7 @@ def test_a_service_that_fits_takes_nothing():
 )
 def test_the_node_is_tainted_only_if_that_alone_keeps_a_replacement_away(policy, fields, tainted):
     node = after_an_arrival(policy, **fields)
-    assert node.plan.evictions and node.state.may_evict and node.view.tainted is tainted
+    assert node.plan.evictions and node.plan.may_evict and node.view.tainted is tainted
     node.pods = [SERVICE]
     node.run(30, short=memory(14))
     assert node.view.tainted is tainted
@@ -80,5 +80,5 @@ def test_orders_come_on_every_tick_while_a_clamp_does_not_hold_and_else_less_oft
         node.now = eighth / 8
         # A pod that joins the shortage gets a clamp of its own.
         held = {f"new-{n}": 1 for n in range(eighth * growth_gib)}
-        node.run(1, short=memory(0.1, p=8, **held))
+        node.run(1, short=memory(0.3, p=8, **held))
     assert len(node.orders) == orders

@@ -1,6 +1,7 @@
 """Pause, and what a live node does when it is switched to a dry run."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from agent.config.document import ConfigError, parse
 from agent.model.mode import Mode
 from agent.model.snapshot import Memory, Snapshot
 from agent.observe.configuration import Configuration
+from agent.policy.decide import decide
 from agent.policy.options import Options
 from agent.policy.situation import Situation
 from agent.policy.state import State
@@ -49,6 +51,20 @@ def test_anything_but_false_pauses(value, mode):
     assert mode_of(config(), annotations, True) is Mode.DRY_RUN
 
 
+@pytest.mark.parametrize("how", ["pause", "dry run", "no label", "uninstall"])
+def test_services_stay_protected_for_as_long_as_sold_memory_is_held(how):
+    n = FakeClockNode(pods=[batch_pod()])
+    n.run(2)
+    labels = {"pumice.io/managed": "true"} if how == "no label" else n.view.labels
+    settings = config(modeConfig={"pause": how == "pause", "dryRun": how == "dry run"})
+    situation = Situation.of(n.options, settings, labels, {}, is_cleaning_up=how == "uninstall")
+    short = Memory(0, {"p": MemoryUse(GIB, GIB, 0)})
+    snapshot = Snapshot(2, replace(n.view, labels=labels), tuple(n.pods), memory=short)
+    plans, state = decide(snapshot, situation, n.state)
+    assert state.shortage.clamps and plans.live.may_evict
+    assert plans.live.evictions[0].is_emergency
+
+
 def test_a_pause_releases_everything_and_leaves_running_pods_alone():
     view = node(annotations={"volcano.sh/network-bandwidth-rate": "1000"})
     n = FakeClockNode(view, [batch_pod(millicores=1500)], config(**THROTTLING))
@@ -57,7 +73,7 @@ def test_a_pause_releases_everything_and_leaves_running_pods_alone():
     assert n.view.tainted and n.state.throttle.caps and n.state.shortage.clamps and plan.reclaims
 
     n.config, n.orders = PAUSED, []
-    plan = n.run(120, cpu=8000, memory=16 * GIB, short=short)
+    plan = n.run(120, cpu=8000, memory=16 * GIB, short=Memory(4 * GIB))
     assert not (n.view.tainted or n.state.throttle.caps or n.state.shortage.clamps)
     assert not (n.orders or plan.reclaims or n.state.may_evict)
     assert n.offer == 1500

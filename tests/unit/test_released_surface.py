@@ -73,7 +73,7 @@ def test_the_chart_renders_whole_from_the_released_values_alone(tmp_path):
         "scheduler.tlsSecretName",
     )
     flags = [f"--set={part}.enabled=true" for part in parts] + [f"--set={s}=a" for s in secrets]
-    flags.append("--set=config.create=false")
+    flags.append("--set=config.overwrite=true,config.globalConfig.cpuThrottlingConfig.enable=true")
     old = run(*helm_command("template", "p", tmp_path / "chart", *flags))
     assert old == run(*helm_command("template", "p", CHART, *flags, WITHOUT_WEBHOOK))
     assert old == run(*helm_command("template", "p", tmp_path / "chart", *flags, WITHOUT_WEBHOOK))
@@ -93,7 +93,7 @@ def test_the_agents_series_with_their_labels(metrics):
 
 
 def test_the_agents_routes(metrics):
-    routes = Routes(lambda: None, metrics.registry, lambda: b"{}", lambda: b"{}")
+    routes = Routes(lambda: None, metrics.view, lambda: b"{}", lambda: b"{}")
     thread, port = routes.listen("127.0.0.1", 0)
     thread.start()
     for route in RELEASED["agent routes"]:

@@ -3,7 +3,7 @@
 import pytest
 
 from agent.model.snapshot import Memory
-from cgroups.model import MemoryUse, Process, ProcessId
+from cgroups.model import MemoryUse
 from tests.unit.builders import GIB, FakeClockNode, config, container, pod
 from tests.unit.host_node import HostNode
 
@@ -81,7 +81,7 @@ def test_a_resize_counts_as_an_arrival_unless_it_cannot_be_granted(kernel, host,
 
 @pytest.mark.parametrize(
     ("request_", "gib_per_s", "evicts"),
-    [("12Gi", 1.25, True), ("12Gi", 0.5, False), ("6Gi", 1.25, False)],
+    [("12Gi", 3, True), ("12Gi", 1.25, False), ("7Gi", 3, False)],
 )
 def test_a_running_service_gets_room_by_the_time_left(kernel, host, request_, gib_per_s, evicts):
     kernel.make(SERVICE)
@@ -90,7 +90,7 @@ def test_a_running_service_gets_room_by_the_time_left(kernel, host, request_, gi
     for second in (1, 2):
         use(kernel, second * gib_per_s)
         host.tick()
-    assert host.snapshot.memory.available_bytes > 5 * GIB
+    assert host.snapshot.memory.available_bytes >= 2 * GIB
     assert bool(needed_gib(host)) == evicts
 
 
@@ -127,9 +127,28 @@ def test_an_evicted_pod_is_killed_when_the_service_cannot_wait_out_its_grace(gra
     n = FakeClockNode(
         pods=pods, configuration=config(evictingConfig={"emergencyGracePeriodSeconds": grace_s})
     )
-    processes = {uid: {ProcessId(7, 7): Process("main", "job", GIB, 0, False)} for uid in BATCH}
     batch = dict.fromkeys(BATCH, MemoryUse(4 * GIB, 4 * GIB, 0))
-    for held in (GIB, 4 * GIB):
+    for held in (GIB, 5 * GIB):
         online = {"cc": MemoryUse(held, held, 0)}
-        n.run(1, short=Memory(8 * GIB - held, batch, online=online, processes=processes))
-    assert {uid for uid, clamp in n.state.shortage.clamps.items() if clamp.killed} == {"aa"}
+        n.run(1, short=Memory(8 * GIB - held, batch, online=online))
+    assert n.state.emergency.kills.keys() == {"aa"} and not n.state.shortage.clamps
+
+
+@pytest.mark.parametrize(("shared_gib", "evicts"), [(4, True), (0, False)])
+def test_memory_that_only_kubelet_can_free_is_asked_for_earlier(shared_gib, evicts):
+    n = FakeClockNode(pods=[pod("aa", "BE"), pod("bb", "BE"), service("15Gi")])
+    batch = dict.fromkeys(BATCH, MemoryUse(4 * GIB, 4 * GIB, 0, shared_bytes=shared_gib * GIB))
+    for held in (0, 1.25 * GIB, 2.5 * GIB):
+        online = {"cc": MemoryUse(int(held), int(held), 0)}
+        n.run(1, short=Memory(int(8 * GIB - held), batch, online=online))
+    assert bool(n.orders) == evicts
+
+
+def test_a_restart_keeps_the_room(kernel, host):
+    host.tick(2)
+    kernel.make(SERVICE)
+    host.pods.append(service("10Gi"))
+    host.tick()
+    host.restart()
+    host.tick(2)
+    assert "pod default/cc has arrived" in str(host.state.shortage.room.cause)

@@ -14,7 +14,7 @@ from agent.serve.routes import Routes, is_on_this_node
 @pytest.fixture
 def address():
     daemon = Daemon(settings_from(agent.make_context("agent", ["--kube-node-name=n"]).params))
-    thread, port = Routes(daemon.health, Metrics("n").registry, lambda: None).listen("127.0.0.1", 0)
+    thread, port = Routes(daemon.health, Metrics("n").view, lambda: None).listen("127.0.0.1", 0)
     thread.start()
     return "127.0.0.1", port
 

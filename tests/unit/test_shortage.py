@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
+
 from agent.model.snapshot import Kernel, Memory
 from agent.observe.memory import MemoryGauge
 from agent.observe.memory_watch import MemoryWatch
 from cgroups.model import MemoryUse
-from tests.unit.builders import GIB, FakeClockNode, config, container, node, pod
+from kube.names import JOB_FINALIZER, UNCOUNTED_ANNOTATION
+from tests.unit.builders import BATCH_MEMORY, GIB, FakeClockNode, config, container, node, pod
 from tests.unit.host_node import HostNode
 
 MIB = 2**20
@@ -28,10 +31,18 @@ def victims(plan):
     return [(v.reference.name, v.grace_period_s) for o in plan.evictions for v in o.candidates]
 
 
-def test_one_reading_in_the_reserve_taints_and_evicts_with_a_short_grace():
+def test_a_dip_into_the_reserve_stops_growth_and_evicts_nothing():
+    n = FakeClockNode(pods=[pod("big", "BE")])
+    n.run(2, short=short(500, big=4000))
+    assert n.state.shortage.clamps
+    n.run(5, short=short(900, big=4000))
+    assert not (n.orders or n.view.tainted or n.state.shortage.clamps)
+
+
+def test_staying_in_the_reserve_taints_and_evicts_with_a_short_grace():
     n = FakeClockNode(pods=[pod("big", "BE"), pod("small", "BE"), pod("online")])
     assert not victims(n.run(3, short=short(900, big=4000, small=10)))
-    plan = n.run(1, short=short(800, big=4000, small=10))
+    plan = n.run(3, short=short(800, big=4000, small=10))
     assert victims(plan) == [("big", 2), ("small", 2)] and n.view.tainted
     assert plan.evictions[0].needed // MIB == 838
 
@@ -47,14 +58,68 @@ def test_memory_counts_as_freed_only_once_measured():
     assert not n.state.shortage.clamps
 
 
-def test_a_victim_is_not_waited_for_while_memory_keeps_falling():
+def test_a_victim_is_killed_and_no_other_evicted_while_memory_keeps_falling():
     n = FakeClockNode(pods=[leaving("big", 2), pod("small", "BE")])
-    assert victims(n.run(1, short=short(300, big=4000, small=10))) == [("small", 2)]
+    assert not victims(n.run(1, short=short(300, big=4000, small=10)))
+    assert n.state.emergency.kills.keys() == {"big"}
+
+
+def test_a_pod_whose_eviction_is_not_granted_is_killed_only_as_the_last_resort():
+    n = FakeClockNode(pods=[pod("big", "BE"), pod("small", "BE")])
+    n.run(5, short=short(300, big=4000, small=500))
+    assert n.orders and not n.state.emergency.kills
+    n.run(1, short=short(100, big=4000, small=500))
+    assert n.state.emergency.kills.keys() == {"big"}
+
+
+def job(name, request, limit=None, **metadata):
+    sizes = container("main", {BATCH_MEMORY: request}, limit and {BATCH_MEMORY: limit})
+    owner = {"kind": "Job", "uid": name.rstrip("12"), "controller": True}
+    metadata = {"finalizers": [JOB_FINALIZER], "ownerReferences": [owner], **metadata}
+    return pod(name, "BE", metadata=metadata, containers=[sizes])
+
+
+UNCOUNTED = {
+    "finalizers": [],
+    "annotations": {"volcano.sh/qos-level": "BE", UNCOUNTED_ANNOTATION: "1"},
+}
+
+
+@pytest.mark.parametrize(("limit", "is_blamed"), [(None, True), ("64Gi", True), ("3Gi", False)])
+def test_a_pod_that_outgrows_its_request_goes_first_and_only_a_second_leak_counts(limit, is_blamed):
+    n = FakeClockNode(pods=[job("honest", "8Gi"), None])
+    for name, counts in (("leaker1", False), ("leaker2", is_blamed)):
+        n.pods[1] = job(name, "128Mi", limit)
+        n.run(1, short=short(2000, honest=8000, **{name: 100}))
+        first = n.run(1, short=short(800, honest=8000, **{name: 1300})).evictions[0].candidates[0]
+        assert (first.reference.name, first.spares_job) == (name, not counts)
+        assert (name in n.state.emergency.kills) == counts
+        leaving = {"deletionTimestamp": "now", "deletionGracePeriodSeconds": 2}
+        n.pods[1] = job(name, "128Mi", limit, **UNCOUNTED, **leaving)
+        n.run(1, short=Memory(8 * GIB))
+
+
+def test_a_killed_pod_is_still_evicted_and_not_counted_again_once_the_shortage_is_over():
+    n = FakeClockNode(pods=[job("big", "4Gi", **UNCOUNTED)])
+    n.run(20, short=short(300, big=4000))
+    n.run(1, short=short(100, big=4000))
+    plan = n.run(3, short=Memory(8 * GIB))
+    assert victims(plan) == [("big", 2)] and plan.may_evict and not plan.recounts
+    assert [each.name for each in n.run(30, short=Memory(8 * GIB)).recounts] == ["big"]
+
+
+@pytest.mark.parametrize("first", [leaving("a", 300), pod("a", "BE")], ids=["lingers", "restarts"])
+def test_the_last_resort_gets_past_a_pod_that_keeps_its_memory(first):
+    n = FakeClockNode(pods=[first, pod("b", "BE")])
+    n.run(2, short=short(5, a=2000, b=1800))
+    assert n.state.emergency.kills.keys() == {"a"}
+    n.run(7, short=short(5, a=2000, b=1800))
+    assert n.state.emergency.kills.keys() == {"a", "b"}
 
 
 def test_a_pod_that_is_leaving_slowly_is_hurried_first():
     n = FakeClockNode(pods=[pod("big", "BE"), leaving("slow", 600)])
-    assert victims(n.run(1, short=short(800, big=4000, slow=1000))) == [("slow", 2), ("big", 2)]
+    assert victims(n.run(3, short=short(800, big=4000, slow=1000))) == [("slow", 2), ("big", 2)]
 
 
 def test_the_colocation_label_alone_stops_growth_and_evicts_nothing():
@@ -158,10 +223,8 @@ def test_a_pod_that_was_hurried_is_waited_for_afresh():
 
 def test_waiting_evictions_are_called_off_when_the_shortage_ends():
     n = FakeClockNode(pods=[pod("big", "BE")])
-    n.run(1, short=short(800, big=4000))
-    assert n.state.may_evict
-    n.run(1, short=short(2000, big=10))
-    assert n.view.tainted and not n.state.may_evict
+    assert n.run(3, short=short(800, big=4000)).may_evict
+    assert not n.run(1, short=short(2000, big=10)).may_evict and n.view.tainted
 
 
 def test_clean_active_cache_is_droppable_but_still_counts_against_the_reserve(kernel):

@@ -95,12 +95,12 @@ def test_peaks_way_out_is_named_only_where_an_offer_holds_pods_back(victim, appl
     assert ("published offer admits no more cpu" in words(report_of(fake, 7200))) is applies
 
 
-def test_victims_go_by_priority_and_then_by_each_resource():
+def test_victims_go_by_priority_and_use_and_for_memory_first_by_their_request():
     pods = [batch_pod("busy"), batch_pod("large"), batch_pod("dear", priority=5), pod("online")]
     readings = {"busy": Reading(900, 1), "large": Reading(1, GIB), "dear": Reading(999, 2 * GIB)}
     ranked = report_of(calm(pods=pods), readings=readings).next_evictions
     assert [v.pod for v in ranked["cpu"]] == ["default/busy", "default/large", "default/dear"]
-    assert [v.pod for v in ranked["memory"]] == ["default/large", "default/busy", "default/dear"]
+    assert [v.pod for v in ranked["memory"]] == ["default/large", "default/dear", "default/busy"]
 
 
 def test_a_skipped_pod_has_its_reason():

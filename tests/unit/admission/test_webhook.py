@@ -75,6 +75,7 @@ def rig(tmp_path_factory):
         }
         command = [
             *(sys.executable, "-m", "admission", f"--port={port}"),
+            "--default-requests=memory=0",
             f"--tls-cert-file={certificate.file}",
             f"--tls-private-key-file={certificate.key_file}",
             f"--kubeconfig={api_server.kubeconfig(folder, server=server.url)}",
@@ -101,9 +102,11 @@ def rig(tmp_path_factory):
 
 def pod(cpu="400m", labels=None, **spec):
     metadata = {"generateName": "p-", "creationTimestamp": None, "labels": labels or {}}
+    metadata["ownerReferences"] = [{"kind": "Job", "controller": True}]
+    containers = [container(requests={"cpu": cpu})]
     return {
         "metadata": metadata,
-        "spec": {"containers": [container(requests={"cpu": cpu})], **spec},
+        "spec": {"containers": containers, "restartPolicy": "Never", **spec},
     }
 
 
@@ -162,7 +165,7 @@ def test_other_pods_are_admitted_as_they_are(rig, subject, namespace, fields, wa
     ("subject", "namespace", "why"),
     [
         (pod(nodeName="no offer"), "always", "no node has room"),
-        (pod(), "barred", "allows no BestEffort pod"),
+        (pod(), "barred", "allows no further pod"),
         (pod(schedulingGates=[{"name": "kueue"}]), "prefer", "a scheduling gate"),
     ],
 )
@@ -229,11 +232,12 @@ def test_a_pod_that_a_later_webhook_makes_a_service_gets_its_resources_back(rig)
     assert second["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "400m"}}
 
 
-@pytest.mark.parametrize(("labels", "has_policy"), [({}, True), ({LABEL: "never"}, False)])
-def test_a_job_gets_a_failure_policy_if_its_pods_are_converted(rig, labels, has_policy):
-    template = pod(labels=labels, restartPolicy="Never")
-    job, _ = admit(rig, {"metadata": {}, "spec": {"template": template}}, "always", kind="Job")
-    assert ("podFailurePolicy" in job["spec"], job["spec"]["template"]) == (has_policy, template)
+def test_a_job_stays_as_it_is_written_and_its_author_gets_the_warnings(rig):
+    job = {"metadata": {}, "spec": {"template": pod(runtimeClassName="kata")}}
+    _, answer = admit(rig, job, "always", kind="Job")
+    assert "patch" not in answer and "Kata sizes" in answer["warnings"][0]
+    job["spec"]["template"] = pod()
+    assert "patch" not in admit(rig, job, "always", kind="Job")[1]
 
 
 @pytest.mark.parametrize(
