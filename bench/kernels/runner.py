@@ -63,17 +63,16 @@ def run(quick: bool) -> bool:
 def measure(
     kernel: Path, common: bytes, planned: Sequence[Trial], log: Path, say: Callable[[str], None]
 ) -> list[Sample]:
-    """In one guest. All else that it prints goes to `log`."""
+    """In one guest. All that it prints goes to `log`, so a run that is cut short is not lost."""
     files = common + initrd.of_file("trials.json", msgspec.json.encode(planned))
     samples: list[Sample] = []
     with log.open("w") as file:
         for line in emulator.console_of(kernel, files):
+            print(line, file=file, flush=True)
             if line == trials.END_LINE:
                 return samples
-            if not line.startswith(trials.RESULT_PREFIX):
-                print(line, file=file, flush=True)
-                continue
-            sample = msgspec.json.decode(line.removeprefix(trials.RESULT_PREFIX), type=Sample)
-            samples.append(sample)
-            say(report.summary(sample))
+            if line.startswith(trials.RESULT_PREFIX):
+                sample = msgspec.json.decode(line.removeprefix(trials.RESULT_PREFIX), type=Sample)
+                samples.append(sample)
+                say(report.summary(sample))
     raise LabError(f"the guest with {kernel.name} ended early; see {log}")
