@@ -1,5 +1,5 @@
 PYTHON ?= python3
-LABS ?= 3
+LABS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 BENCH_READY := .venv/.bench-ready

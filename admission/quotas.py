@@ -27,7 +27,7 @@ class _Scope(Struct, frozen=True, rename="camel"):
         """A scope that a conversion can't change is taken to."""
         if self.scope_name == "PriorityClass":
             name = pod.spec.priority_class_name
-            is_among = name in self.values if self.operator in ("In", "NotIn") else bool(name)
+            is_among = bool(name) and (name in self.values or self.operator not in ("In", "NotIn"))
             return is_among == (self.operator in ("In", "Exists"))
         resources = pod.spec.resources, *(each.resources for each in pod.all_containers)
         sections = (section for each in resources for section in (each.requests, each.limits))

@@ -8,7 +8,7 @@ from lab.boot.worker import takes_pods
 from lab.commands import run
 from lab.errors import LabError
 from lab.faults import mounts
-from lab.faults.scene import BATCH_QUOTA_US, Scene, batch_pod
+from lab.faults.scene import Scene, batch_pod
 from lab.layout import CGROUP_ROOT
 
 
@@ -104,13 +104,13 @@ def victim_stuck(scene: Scene) -> None:
         scene.settle()
     scene.wait(lambda: takes_pods(scene.node.get()), "the node to be Ready")
     cgroup = scene.cgroup(scene.node.start(batch_pod("stuck", scene.node.name)))
-    scene.wait(lambda: cgroup.quota_us() == BATCH_QUOTA_US, "the victim's limit")
+    scene.wait(lambda: cgroup.quota_us() == scene.batch_quota_us, "the victim's limit")
     daemons.stop("kubelet")
     try:
         started_at = _press(scene)
         scene.wait(lambda: _evictions(scene, started_at, "stuck", 201), "an eviction")
         scene.cluster.holds_for(
-            lambda: cgroup.quota_us() == BATCH_QUOTA_US, scene.settings.fault_s, "its limit"
+            lambda: cgroup.quota_us() == scene.batch_quota_us, scene.settings.fault_s, "its limit"
         )
         if (count := _evictions(scene, started_at, "stuck", 201)) != 1:
             raise LabError(f"the victim was evicted {count} times")

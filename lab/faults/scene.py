@@ -23,7 +23,7 @@ from lab.machine import InProcessReads
 from lab.waiting import wait_until
 
 PATIENCE_S = 90
-BATCH_QUOTA_US = 10_000
+_BATCH_MILLICORES = 100
 _BATCH_BYTES = 32 * 2**20
 _IDLE_WEIGHT = 3
 _STATE = "pumice.io/state"
@@ -41,7 +41,7 @@ class Settings:
 
 def batch_pod(name: str, node_name: str) -> Json:
     """It passes the scheduler by, and so the taint."""
-    resources = workloads.batch(BATCH_QUOTA_US // 100, str(_BATCH_BYTES))
+    resources = workloads.batch(_BATCH_MILLICORES, str(_BATCH_BYTES))
     return workloads.pod(name, level="BE", limits=resources, nodeName=node_name)
 
 
@@ -57,6 +57,8 @@ class Scene:
         self.is_pressed = False
         # Under fill the offer alone keeps this batch pod away, and CPU priority has to stay on.
         self._is_filled = settings.policy == "fill"
+        # It also rounds a limit up to a whole CPU.
+        self.batch_quota_us = 100 * (1000 if self._is_filled else _BATCH_MILLICORES)
         self._burst_us = 1000
         # Not a TemporaryDirectory: nothing may ever delete its way through the cgroup mounts.
         self.folder = Path(tempfile.mkdtemp(prefix="faults-", dir="/run"))
@@ -141,7 +143,7 @@ class Scene:
         self._batch_main.write(*(("cpu.cfs_quota_us", -1) if is_v1 else ("cpu.max", "max")))
 
     def has_batch_limit(self) -> bool:
-        return self._batch_main.quota_us() == BATCH_QUOTA_US
+        return self._batch_main.quota_us() == self.batch_quota_us
 
     def differences(self) -> list[str]:
         """How the node is not what the objects ask for."""
@@ -150,7 +152,7 @@ class Scene:
         stored = json.loads(self.node.get()["metadata"].get("annotations", {}).get(_STATE, "{}"))
         holds = {
             "the batch pod": running == [self._batch_uid],
-            "its quota": self.has_batch_limit() and self.batch.quota_us() == BATCH_QUOTA_US,
+            "its quota": self.has_batch_limit() and self.batch.quota_us() == self.batch_quota_us,
             "its memory limit": self._batch_main.memory_limit_bytes() == _BATCH_BYTES,
             "its weight": (self.batch.cpu_weight() <= _IDLE_WEIGHT) == self._has_priority,
             "the service's burst": self._service.burst_us() == self._burst_us,

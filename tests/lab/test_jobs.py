@@ -123,7 +123,7 @@ def test_conversion_changes_nothing_that_an_author_or_another_tool_relies_on(
 ):
     install()
     with labelled(cluster, "default", ALWAYS):
-        lingering = {"terminationGracePeriodSeconds": 300}
+        lingering = {"terminationGracePeriodSeconds": 55}
         named = job(
             "named", "", lingering, podReplacementPolicy="TerminatingOrFailed", backoffLimit=1
         )
@@ -156,11 +156,15 @@ def test_conversion_changes_nothing_that_an_author_or_another_tool_relies_on(
             becomes(cluster, requested, "256Mi")
         cluster.wait_running("named", timeout_s=30)
         assert cluster.find("Pod", stuck["metadata"]["name"])
+        (replacement,) = cluster.wait_running("named")
+        cluster.delete("Job", "named")
+        for pod in (stuck, replacement):
+            cluster.exec(pod, "(sleep 1; killall -9 sleep) >/dev/null 2>&1 &")
 
     probe = with_labels(workloads.pod("probe", requests=SMALL), ALWAYS)
     for key, scope in (
         ("count/pods", {"scopeName": "BestEffort", "operator": "Exists"}),
-        ("pods", {"scopeName": "PriorityClass", "operator": "NotIn", "values": ["", "gold"]}),
+        ("pods", {"scopeName": "PriorityClass", "operator": "Exists"}),
     ):
         quota = core("ResourceQuota", hard={key: "0"}, scopeSelector={"matchExpressions": [scope]})
         with applied(cluster, [quota]):

@@ -64,21 +64,21 @@ def test_no_more_jobs_go_than_would_do(
     assert counted(cluster, "jobs") == (0, 0, [])
 
 
-def test_a_passing_buffer_costs_nothing_and_a_leak_only_the_leaker(cluster, node, agent):
+def test_a_leak_costs_only_the_leaker_and_a_passing_buffer_nothing(cluster, node, agent):
     service = start_service(
         node, f"{workloads.hold_memory(300).replace(workloads.IDLE, 'sleep 1')}; {workloads.IDLE}"
     )
     oversubscribe(node, agent, FILL, evicting={"monitorInterval": 3, "highUsageCountLimit": 20})
     pods = start_jobs(cluster, node, 4, 510)
-    cluster.exec(service, "touch /tmp/go")
-    cluster.holds_for(lambda: survivors(cluster, pods) == 4, 5, "no eviction")
-
     leaker = workloads.pod("leaker", GROW, level="BE", requests=workloads.batch(10, "128Mi"))
     leaker["spec"]["containers"][0]["command"][2] = 'trap "exit 0" TERM; sh -c "$1" & wait $!'
     node.apply(workloads.job(leaker, backoffLimit=0))
     becomes(cluster, lambda: counted(cluster, "leaker")[:2], (0, 1), timeout_s=120)
     assert survivors(cluster, pods) == 4
     becomes(cluster, lambda: node.allocatable(names.BATCH_MEMORY) > (4 * 520 + 128) * MIB, True, 40)
+
+    cluster.exec(service, "touch /tmp/go")
+    cluster.holds_for(lambda: survivors(cluster, pods) == 4, 5, "no eviction")
 
 
 @pytest.mark.parametrize("how", ["paused", "unlabelled"])

@@ -77,7 +77,7 @@ def test_what_volcano_left_is_taken_over_and_nothing_is_evicted(cluster, node, a
     agent.start()
     becomes(cluster, lambda: node.allocatable(names.BATCH_CPU), 1700)
     becomes(cluster, node.taints, [])
-    becomes(cluster, lambda: "under the low watermark" in agent.log(), True)  # After the write.
+    becomes(cluster, lambda: "at or under 30%" in agent.log(), True)  # After the write.
     assert is_running(cluster, batch) and not cluster.events(batch, "Evicted")
     assert cluster.get("ConfigMap", names.CONFIG_MAP, names.NAMESPACE) == configmap
 

@@ -1,7 +1,6 @@
 """The threads of BE pods yield, on the real kernel and runtime."""
 
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -163,8 +162,7 @@ def test_a_thread_goes_from_any_manner_to_any_other_and_back_to_its_own(own, mon
     monkeypatch.setattr(threads, "pod_of", lambda _: "ab")
 
     def policy_and_slice_ms():
-        (line,) = re.findall(r"se.slice .*", Path(f"/proc/{number}/sched").read_text())
-        return os.sched_getscheduler(number), round(int(line.split()[-1]) / 1e6, 1)
+        return os.sched_getscheduler(number), round(threads._get(number).slice_ns / 1e6, 1)
 
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
         os.sched_setscheduler(number := process.pid, own, os.sched_param(0))

@@ -63,7 +63,8 @@ def advance(
         in_turn = sorted(order.candidates, key=lambda each: each.reference.uid in earlier_kills)
         order = replace_fields(order, candidates=tuple(in_turn))
     unmet_since = now if state.unmet_since is None else state.unmet_since
-    found = kills.due(given, short, order, hogs.leaking, now - unmet_since >= _ORDER_INTERVAL_S)
+    is_late = now - unmet_since >= _ORDER_INTERVAL_S
+    found = kills.due(given, short, order, hogs.leaking, is_late, since)
     under_way = {uid: kill for uid, kill in earlier_kills.items() if kill.is_under_way(now)}
     state = replace(
         state,

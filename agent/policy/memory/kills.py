@@ -50,6 +50,7 @@ def due(
     order: EvictionOrder | None,
     leaking: Set[str],
     is_late: bool,
+    leaving_since: Mapping[tuple[str, int], float],
 ) -> dict[str, Kill]:
     """`is_late` says that the order has had its chance to be carried out."""
     snapshot, now, time_left_s = given.snapshot, given.snapshot.now, short.room.time_left_s
@@ -61,7 +62,10 @@ def due(
         if pod.terminating and pod.evictable and (use := snapshot.memory.pods.get(pod.uid)):
             takes_s = room.FILES_GO_S if use.shared_bytes >= _LEAST_FILE_BYTES else _KILL_WITHIN_S
             is_hurried = pod.grace_period_s <= given.config.evicting.emergency_grace_period_s
-            if is_hurried and pod.running_ids and (time_left_s < takes_s or left < reserve // 2):
+            # kubelet waits out the first grace period, also after a second eviction has cut it.
+            is_overdue = now - leaving_since[pod.uid, pod.grace_period_s] > pod.grace_period_s + 1
+            is_too_slow = is_overdue or time_left_s < takes_s or left < reserve // 2
+            if is_hurried and pod.running_ids and is_too_slow:
                 found[pod.uid] = Kill(now, Reason.NO_TIME)
     if order is None:
         return found
