@@ -15,15 +15,14 @@ from lab.layout import REMOTE_NAMESPACE
 SERVICE_PORT = 8080
 SERVE = f"echo ok >/tmp/index.html; httpd -f -p {SERVICE_PORT} -h /tmp"
 _ROUND_S = 0.5
-_MOST_ON_OFFER_PERCENT = 60
 
 
 class Guard:
     """Make it before the agent starts: what the online pods have then is the least they may."""
 
-    def __init__(self, agent: Agent, online_pods: Sequence[Json]) -> None:
+    def __init__(self, agent: Agent, online_pods: Sequence[Json], sold_percent: int) -> None:
         self._agent, self._node, self._pods = agent, agent.node, online_pods
-        self._most_on_offer = (self._node.allocatable("cpu") or 0) * _MOST_ON_OFFER_PERCENT // 100
+        self._most_on_offer = (self._node.allocatable("cpu") or 0) * sold_percent // 100
         self._cgroups = [self._node.pods_cgroup()]
         self._cgroups += [self._node.cgroup(p, part) for p in online_pods for part in ("", "main")]
         self._at_first = [_allowance(cgroup) for cgroup in self._cgroups]

@@ -72,7 +72,7 @@ class Scene:
 
         online = self._start_online_pods()
         self._service = self.cgroup(online[0], "main")
-        self.guard = Guard(agent, online)
+        self.guard = Guard(agent, online, sold_percent=100 if self._is_filled else 60)
         self.guard.start()
         stack.callback(self.guard.stop)
         stack.callback(lambda: self.kill_agent() if agent.running() else None)

@@ -122,7 +122,8 @@ def test_cache_that_a_job_leaves_behind_is_no_online_use(cluster, node, agent):
     reads = "for _ in 1 2 3 4; do cat /data/file >/dev/null; done; sleep 2"
     script = f"dd if=/dev/zero of=/data/file bs=1M count=600 conv=fsync; {reads}"
     pod = workloads.pod("reader", script, level="BE", requests=workloads.batch(10, "64Mi"))
-    folder = node.machine.run("mktemp", "-d", "-p", "/var/lib").strip()
+    # The node's own /var/lib is a tmpfs, whose files the kernel can't drop.
+    folder = node.machine.run("mktemp", "-d", "-p", "/var/lib/kubelet").strip()
     pod["spec"]["volumes"] = [{"name": "data", "hostPath": {"path": folder}}]
     pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
     try:
