@@ -1,5 +1,6 @@
 """doctor's verdicts on made-up facts, and the readers that need no node."""
 
+import errno
 import gzip
 import io
 import json
@@ -35,6 +36,7 @@ from ctl.doctor.facts import (
     WebhookFacts,
 )
 from ctl.doctor.gather import read_selinux_type, read_state
+from ctl.doctor.read_cgroups import _is_shielded
 from ctl.doctor.read_modules import read_modules
 from ctl.doctor.render import render
 from kube.objects import Node
@@ -401,3 +403,18 @@ def test_it_names_how_threads_yield_and_what_to_expect(release, tunes, said):
     report = diagnose(facts(options=Options(tunes_host=tunes), cgroups={"release": release}))
     (detail,) = [each.detail for each in report.findings if each.check == "threads"]
     assert said in detail and "expect" in detail
+
+
+@pytest.mark.parametrize(("code", "is_shielded"), [(errno.EACCES, True), (errno.EPERM, False)])
+def test_a_security_module_that_refuses_signals_is_named_with_the_value_to_set(
+    code, is_shielded, monkeypatch
+):
+    def refuse(*_):
+        raise OSError(code, "no")
+
+    monkeypatch.setattr("ctl.doctor.read_cgroups.processes.first_pids", lambda _: [7])
+    monkeypatch.setattr("ctl.doctor.read_cgroups.os.kill", refuse)
+    assert _is_shielded("pod") == is_shielded
+    findings = diagnose(facts(cgroups={"shielded_pods": ("a/job",) * is_shielded})).findings
+    fixes = [each.fix for each in findings if each.check == "signals"]
+    assert fixes == ["Set the chart's appArmorProfile.type: Unconfined"] * is_shielded

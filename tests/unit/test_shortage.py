@@ -49,7 +49,7 @@ def test_staying_in_the_reserve_taints_and_evicts_with_a_short_grace():
 
 def test_memory_counts_as_freed_only_once_measured():
     n = FakeClockNode(pods=[leaving("big", 2), pod("small", "BE")])
-    assert not victims(n.run(7, short=short(800, big=4000, small=10)))
+    assert not victims(n.run(9, short=short(800, big=4000, small=10)))
     assert n.state.shortage.clamps.keys() == {"big", "small"}
     assert victims(n.run(1, short=short(800, big=4000, small=10))) == [("small", 2)]
     n.run(1, short=short(1600, small=10))
@@ -120,6 +120,14 @@ def test_the_last_resort_gets_past_a_pod_that_keeps_its_memory(first):
 def test_a_pod_that_is_leaving_slowly_is_hurried_first():
     n = FakeClockNode(pods=[pod("big", "BE"), leaving("slow", 600)])
     assert victims(n.run(3, short=short(800, big=4000, slow=1000))) == [("slow", 2), ("big", 2)]
+
+
+def test_a_hurried_pod_that_outlives_its_grace_is_killed_before_another_goes():
+    n = FakeClockNode(pods=[leaving("slow", 2), pod("other", "BE")])
+    n.run(3, short=short(800, slow=1000, other=4000))
+    assert not n.state.emergency.kills
+    n.run(3, short=short(800, slow=1000, other=4000))
+    assert n.state.emergency.kills.keys() == {"slow"} and not n.orders
 
 
 def test_the_colocation_label_alone_stops_growth_and_evicts_nothing():

@@ -88,5 +88,5 @@ def due(
 def evictions(kills: Kills, snapshot: Snapshot) -> Iterator[EvictionOrder]:
     """A pod that is killed is still evicted, which keeps its Job from counting it."""
     for pod in snapshot.pods:
-        if (kill := kills.get(pod.uid)) and kill.eviction and not pod.terminating:
+        if (kill := kills.get(pod.uid)) and kill.eviction and pod.evictable and not pod.terminating:
             yield kill.eviction

@@ -30,7 +30,7 @@ async def echo(body):
 async def serving(problem=None, tls=None):
     metrics = Metrics()
     routes = [server.VerbRoutes(metrics, lambda: problem).route("load", "/filter", echo)]
-    routes += probe_routes(metrics.registry, lambda: None, lambda: problem)
+    routes += probe_routes(lambda _: metrics.registry, lambda: None, lambda: problem)
     listening = server.with_limits()
     try:
         yield await listening.listen("127.0.0.1", 0, routes, tls)
