@@ -56,7 +56,7 @@ class CpuQos(Struct, frozen=True):
     yield_threads: bool = field(default=True, name="yieldThreads")
     batch_limits: str = field(default="", name="batchCpuLimits")  # Empty leaves it to the policy.
     back_off: bool = field(default=True, name="backOff")
-    max_wait_percent: Annotated[int, Meta(ge=1, le=99)] = field(default=3, name="maxWaitPercent")
+    max_wait_percent: Annotated[int, Meta(ge=1, le=99)] = field(default=4, name="maxWaitPercent")
 
 
 class MemoryQos(Struct, frozen=True):

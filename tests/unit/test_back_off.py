@@ -195,3 +195,8 @@ def test_cores_are_read_with_their_siblings_and_by_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(cpus, "SYS_CPU", tmp_path)
     found = [list(map(cpus.listed, domain)) for domain in cpus.cache_domains()]
     assert found == [["0,4", "1,5"], ["2,6", "3,7"]]
+
+
+def test_no_trial_crowds_services_on_to_cores_that_they_would_fill():
+    machine = Machine([20, 60, 55, 45, 0.5, 0.5, 0.5, 0.5], release=(6, 18)).live(300)
+    assert set(machine.history) == {0, 4, 5, 6} and machine.history[-1] == 4

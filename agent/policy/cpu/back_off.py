@@ -31,6 +31,7 @@ _FIRST_HOLD_S, _LONGEST_HOLD_S = 30, 480
 _MEMORY_S = 600
 _OWN_WAIT_NOISE_RATIO = 0.25
 _LOAD_STEP_RATIO = 0.1  # Of the node.
+_CROWDED_FROM_RATIO = 0.65  # Services that keep their own cores this busy queue on them.
 
 
 class Blame(StrEnum):
@@ -63,7 +64,7 @@ class BackOffState(Struct, frozen=True):
     cause: ServiceWaited | None = None  # Of the last core that was taken.
     left_percent: int = 100  # Of the shared CPUs, at the last count that lasted.
     measured_at: float = -math.inf
-    online_millicores: int = 0  # At that reading.
+    online_millicores: int = 0  # At that reading, or after a fall since.
     is_searching: bool = False
     causes: Mapping[str, Blame] = {}  # Of the pods over the bound, the longest wait first.
     watched: tuple[str, ...] = ()  # These pods are in every reading.
@@ -102,6 +103,8 @@ def advance(
         used is not None and is_acting and _is_step(used.online - state.online_millicores, used)
     )
     if waits.measured_at == state.measured_at:
+        if used and _is_step(state.online_millicores - used.online, used):
+            state = replace(state, online_millicores=used.online)
         return replace(state, is_searching=True) if has_risen else state, []
 
     search = _Search(state, snapshot, config.cpu_qos.max_wait_percent, used)
@@ -120,6 +123,10 @@ def advance(
 
 def _is_step(change_millicores: int, used: Load) -> bool:
     return change_millicores > used.size * _LOAD_STEP_RATIO
+
+
+def _in_cores(millicores: int, cores: Cores) -> float:
+    return millicores * cores.count / (cores.shared.bit_count() * 1000)
 
 
 class _Search:
@@ -166,7 +173,7 @@ class _Search:
         else:
             if excess > 1:
                 self._note_own_waits()
-            self._return_what_is_not_needed(cores, used)
+            self._return_what_is_not_needed(cores, used, is_idle)
 
     def causes(self) -> dict[str, Blame]:
         over = [uid for uid, wait in self._waits.items() if wait.percent > self._bound]
@@ -195,11 +202,16 @@ class _Search:
         else:
             more = (cores.count - count) // 2 if count else 1
         # Unless batch threads look idle, services use only the taken cores, and need spare ones.
-        online_cores = used.online * cores.count / (cores.shared.bit_count() * 1000)
+        online_cores = _in_cores(used.online, cores)
         return max(count + more, math.ceil(online_cores if is_idle else 2 * online_cores + 0.5))
 
-    def _return_what_is_not_needed(self, cores: Cores, used: Load) -> None:
+    def _return_what_is_not_needed(self, cores: Cores, used: Load, is_idle: bool) -> None:
         state, untaken = self.state, self.state.untaken
+        fewer = state.taken[: -math.ceil(len(state.taken) / 8)]
+        # Such a trial is sure to fail, and to hurt for as long as it lasts.
+        crowds = not is_idle and 0 < len(fewer) * _CROWDED_FROM_RATIO < _in_cores(
+            used.online, cores
+        )
         fall = untaken.online_millicores - used.online
         is_over = any(percent > self._bound for percent in self._percents.values())
         is_outdated = (
@@ -212,11 +224,11 @@ class _Search:
             self._try((), "to see whether services still need them")
         elif (
             state.taken
+            and not crowds
             and self._now >= state.trial_at
             and self._worst(self._percents, state.own)[0] < _AMPLE
         ):
-            returned = math.ceil(len(state.taken) / 8)
-            self._try(state.taken[:-returned], "since no service waits long")
+            self._try(fewer, "since no service waits long")
         else:
             left_percent = 100 - 100 * state.cpus.bit_count() // cores.shared.bit_count()
             self.state = replace(state, before_trial=(), left_percent=left_percent)
