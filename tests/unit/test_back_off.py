@@ -199,4 +199,4 @@ def test_cores_are_read_with_their_siblings_and_by_cache(tmp_path, monkeypatch):
 
 def test_no_trial_crowds_services_on_to_cores_that_they_would_fill():
     machine = Machine([20, 60, 55, 45, 0.5, 0.5, 0.5, 0.5], release=(6, 18)).live(300)
-    assert set(machine.history) == {0, 4, 5, 6} and machine.history[-1] == 4
+    assert set(machine.history) == {4, 5, 6} and machine.history[-1] == 4
