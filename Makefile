@@ -24,6 +24,7 @@ lint: $(BENCH_READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m pytest --collect-only -qq tests/vm
 	$(BIN)/python -m lab tool helm lint --strict --quiet manifests/chart
 	$(BIN)/python -m lab tool actionlint .github/workflows/*.yaml
 

@@ -14,7 +14,7 @@ test_clamp_blocks_nothing = (
 )
 test_room = test_shortage.test_room_is_made_for_a_new_service_before_it_takes_any_memory
 test_found_over_its_limit = test_shortage.test_a_pod_found_over_its_batch_limit_is_killed
-test_active_cache = test_shortage.test_cache_that_a_service_keeps_reading_evicts_nothing
+test_droppable_cache = test_shortage.test_cache_that_the_kernel_can_drop_evicts_nothing
 
 
 def test_protection_reaches_from_the_container_to_kubepods(cluster, node, agent):
