@@ -8,6 +8,11 @@ from lab.release import Release
 from tests.lab.steps import becomes, messages
 
 FEATURES = "/sys/kernel/debug/sched/features"
+# The image has no `mount`. The flags are MS_BIND, MS_REMOUNT and MS_RDONLY.
+READ_ONLY = """
+import ctypes
+assert ctypes.CDLL(None).mount(None, b"/host/sys/kernel/debug", None, 4096 | 32 | 1, None) == 0
+"""
 
 
 @pytest.fixture
@@ -45,8 +50,8 @@ def test_it_lasts_only_while_be_threads_are_idle_and_a_refusal_is_reported(clust
     becomes(cluster, is_tuned, False)
 
     # Lockdown lasts until a reboot, so the agent's own view of debugfs is made read-only instead.
-    read_only = "mount --options-mode=ignore -o remount,bind,ro /host/sys/kernel/debug"
-    node.machine.run("nsenter", "--mount", f"--target={agent_pid(node)}", *read_only.split())
+    pid = agent_pid(node)
+    node.machine.run("nsenter", "--mount", f"--target={pid}", f"/proc/{pid}/exe", "-c", READ_ONLY)
     becomes(cluster, lambda: bool(messages(cluster, node.get(), "HostTuningFailed")), True, 60)
     node.start(workloads.pod("batch", level="BE"))
     cluster.holds_for(lambda: not is_tuned(), 3, "the scheduler to stay as it is")

@@ -23,6 +23,7 @@ def test_whole_cores_are_taken_and_exclusive_ones_stay_exclusive(cluster, node, 
     colocate(node, agent, "--v=1")  # A new agent, which has not seen the two CPUs of before.
     whole = {"cpu": "2", "memory": "32Mi"}
     node.apply(workloads.pod("exclusive", limits=whole))
+    other = node.start(workloads.pod("other", level="BE"))
     batch = node.start(workloads.pod("batch", SPIN_ON_CPU_0, level="BE"))
     (exclusive,) = cluster.wait_running("exclusive")
     becomes(cluster, lambda: cpus_of(node, batch), "0-1,4-7", timeout_s=60)
@@ -30,11 +31,10 @@ def test_whole_cores_are_taken_and_exclusive_ones_stay_exclusive(cluster, node, 
     becomes(cluster, lambda: scheduling(node, main), expected(node))
     service = node.start(workloads.pod("service", SPIN_ON_CPU_0, **WEAK))
 
-    becomes(cluster, lambda: cpus_of(node, batch), "4-7", timeout_s=180)
-    later = node.start(workloads.pod("later", level="BE"))
-    becomes(cluster, lambda: cpus_of(node, later), "4-7")
-    assert is_running(cluster, later) and "Cannot set" not in agent.log()
+    # The next trial returns the core for good, since a new cpuset has unpinned the batch work.
+    becomes(cluster, lambda: [cpus_of(node, p) for p in (batch, other)], ["4-7"] * 2, timeout_s=180)
+    assert is_running(cluster, other) and "Cannot set" not in agent.log()
     assert [cpus_of(node, each) for each in (exclusive, service)] == ["2-3", "0-1,4-7"]
 
     assert agent.stop() == 0
-    assert [cpus_of(node, each) for each in (batch, later)] == ["0-1,4-7"] * 2
+    assert [cpus_of(node, each) for each in (batch, other)] == ["0-1,4-7"] * 2
