@@ -56,6 +56,8 @@ def measure(
     try:
         for policy, case in itertools.product(policies, cases):
             _clear(agent)
+            if case.age == "running":  # First, or its request is charged as a new pod's.
+                node.start(_service(node, case, bytes_per_s), _TIMEOUT_S)
             node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
             agent.start(f"--oversubscription-policy={policy}")
             results.append(_try(node, case, bytes_per_s, say) | {"policy": policy})
@@ -129,8 +131,6 @@ def _try(node: Node, case: Case, bytes_per_s: int, say: Say) -> Json:
     cluster, is_local = node.cluster, isinstance(node.machine, LocalMachine)
     everything = rig.quiet(node.pods_cgroup()) if is_local else node.pods_cgroup()
     manifest, batch = _service(node, case, bytes_per_s), _batch_pods(case.holder)
-    if case.age == "running":
-        node.start(manifest, _TIMEOUT_S)
     others_bytes = everything.working_set_bytes()
     for pod in batch:
         node.apply(pod)
