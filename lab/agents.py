@@ -76,6 +76,12 @@ class Agent(ABC):
         """The sum of the samples with this name and these labels; None if there is none."""
         return metric_in(self.metrics(), name, labels)
 
+    def reading(self, name: str, /, **labels: str) -> float:
+        """A metric to compare. A missing one is a LabError, which a wait takes as "not yet"."""
+        if (value := self.metric(name, **labels)) is None:
+            raise LabError(f"the agent has no {name} with the labels {labels}")
+        return value
+
     def get(self, path: str, headers: Mapping[str, str] | None = None) -> tuple[int, str]:
         url = f"http://{self.node.address()}:{_PORT}{path}"
         try:

@@ -48,7 +48,7 @@ def test_a_core_is_taken_for_a_waiting_service_beside_the_static_cpu_manager(clu
     cause = "a pod waited for a CPU beside batch work"
     event = f"Cores are taken from BE pods, because {cause}"
     becomes(cluster, lambda: messages(cluster, node.get(), "BatchBackedOff"), [event])
-    becomes(cluster, lambda: agent.metric("pumice_online_cpu_wait_ratio") < 0.25, True)
+    becomes(cluster, lambda: agent.reading("pumice_online_cpu_wait_ratio") < 0.25, True)
 
     # A trial gives the core back for two seconds, and the next is half a minute later.
     becomes(cluster, lambda: agent.log().count("is kept off") > 1, True)
@@ -91,4 +91,4 @@ def test_cores_come_back_and_none_is_kept_for_a_wait_that_batch_work_does_not_ca
     assert {each["pod"] for each in report["waits"]["over"]} == {"default/one", "default/other"}
     waits = {each["name"]: each["cpu_wait_percent"] for each in report["pods"]}
     assert 35 < waits["one"] < 80 and waits["held"] < 5
-    assert 0.35 < agent.metric("pumice_online_cpu_wait_ratio") < 0.8
+    assert 0.35 < agent.reading("pumice_online_cpu_wait_ratio") < 0.8

@@ -85,7 +85,7 @@ def test_a_budget_passes_eviction_to_the_next_victim_and_no_further(cluster, nod
     node.apply(workloads.pod("critical", level="BE", priorityClassName="system-node-critical"))
     pods = {name: cluster.wait_running(name)[0] for name in (*sizes, "critical")}
     becomes(
-        cluster, lambda: agent.metric("pumice_usage_ratio", resource="memory") >= 0.225, True, 60
+        cluster, lambda: agent.reading("pumice_usage_ratio", resource="memory") >= 0.225, True, 60
     )
 
     configure(cluster, evicting=memory_watermarks(1, 21))
@@ -149,7 +149,7 @@ def test_the_taint_goes_after_the_hold_although_batch_pods_stay(cluster, node, a
     size = percent_in_mib(node, 6)
     template = batch_pod("batch", workloads.hold_memory(size), memory=f"{size + 8}Mi")
     node.start(workloads.deployment(template, replicas=2))
-    becomes(cluster, lambda: agent.metric("pumice_usage_ratio", resource="memory") >= 0.12, True)
+    becomes(cluster, lambda: agent.reading("pumice_usage_ratio", resource="memory") >= 0.12, True)
 
     configure(cluster, evicting=memory_watermarks(1, 12) | {"taintHoldSeconds": 2})
     becomes(cluster, lambda: tainted(node), True)
@@ -174,7 +174,7 @@ def test_eviction_passes_over_an_idle_daemon_and_a_pod_that_a_webhook_guards(
         node.start(batch_pod(name, workloads.hold_memory(percent_in_mib(node, percent)), **dear))
         for name, percent in (("guarded", 5), ("job", 3))
     )
-    becomes(cluster, lambda: agent.metric("pumice_usage_ratio", resource="memory") >= 0.08, True)
+    becomes(cluster, lambda: agent.reading("pumice_usage_ratio", resource="memory") >= 0.08, True)
 
     with refusing(cluster, tmp_path, "guarded", 429):
         configure(cluster, evicting=memory_watermarks(1, 7))

@@ -26,7 +26,7 @@ def test_the_agent_lists_once_and_watches_only_its_own_node_pods_and_configmap(n
         scene.kill_agent()
         started_at = time.monotonic()
         scene.start_agent()
-        scene.wait(lambda: agent.metric("pumice_tick_duration_seconds_count") > 8, "a few ticks")
+        scene.wait(lambda: agent.reading("pumice_tick_duration_seconds_count") > 8, "a few ticks")
         reads = [each for each in scene.proxy.since(started_at) if each.method == "GET"]
         assert sorted((each.path, each.selector, each.is_watch) for each in reads) == [
             (path, selector, is_watch)

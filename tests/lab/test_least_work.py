@@ -112,7 +112,7 @@ def test_a_restart_changes_no_offer(cluster, node, agent):
     agent.kill()
     agent.start(FILL)
     cluster.wait_until(
-        lambda: agent.metric("pumice_batch_offer_ratio", resource="memory") > 0, 60, "a sample"
+        lambda: agent.reading("pumice_batch_offer_ratio", resource="memory") > 0, 60, "a sample"
     )
     cluster.holds_for(lambda: node.allocatable(names.BATCH_MEMORY) < most + 100 * MIB, 4, "no rise")
 
@@ -120,7 +120,7 @@ def test_a_restart_changes_no_offer(cluster, node, agent):
 def test_cache_that_a_job_leaves_behind_is_no_online_use(cluster, node, agent):
     oversubscribe(node, agent, FILL)
     reads = "for _ in 1 2 3 4; do cat /data/file >/dev/null; done; sleep 2"
-    script = f"dd if=/dev/zero of=/data/file bs=1M count=600 conv=fsync; {reads}"
+    script = f"dd if=/dev/zero of=/data/file bs=1M count=900 conv=fsync; {reads}"
     pod = workloads.pod("reader", script, level="BE", requests=workloads.batch(10, "64Mi"))
     # The node's own /var/lib is a tmpfs, whose files the kernel can't drop.
     folder = node.machine.run("mktemp", "-d", "-p", "/var/lib/kubelet").strip()
@@ -132,8 +132,9 @@ def test_cache_that_a_job_leaves_behind_is_no_online_use(cluster, node, agent):
         cluster.delete("Job", "reader")
         becomes(cluster, lambda: cluster.objects("Pod"), [])
         time.sleep(3)
-        assert agent.metric("pumice_usage_ratio", resource="memory") > 0.15
+        # Some machines drop part of the idle cache unasked.
+        assert agent.reading("pumice_usage_ratio", resource="memory") > 0.1
     finally:
         node.machine.run("rm", "-r", folder)
     time.sleep(3)
-    assert agent.metric("pumice_predicted_peak_ratio", resource="memory") < 0.08
+    assert agent.reading("pumice_predicted_peak_ratio", resource="memory") < 0.08

@@ -21,7 +21,7 @@ def test_ratio_names_and_system_usage_follow_the_flags(cluster, node, agent):
         ),
         True,
     )
-    assert agent.metric("pumice_usage_ratio", resource="memory") < 0.05
+    assert agent.reading("pumice_usage_ratio", resource="memory") < 0.05
     agent.stop()
 
     agent.start(

@@ -162,7 +162,7 @@ def test_cache_that_the_kernel_can_drop_evicts_nothing(cluster, node, agent, cac
     node.start(workloads.pod("reader", script))
 
     def is_over():
-        return agent.metric("pumice_usage_ratio", resource="memory") > 0.12
+        return agent.reading("pumice_usage_ratio", resource="memory") > 0.12
 
     cluster.wait_until(is_over, 120, "the cache to count as in use")
     cluster.holds_for(lambda: is_running(cluster, batch), 5, "no eviction")

@@ -63,7 +63,7 @@ def test_a_be_pods_page_cache_is_reclaimed_instead_of_the_pod_being_evicted(clus
 
     configure(cluster, slow | {"evictingMemoryHighWatermark": 8, "evictingMemoryLowWatermark": 1})
     cluster.wait_until(lambda: batch.memory_bytes() < 250 * MIB, 20, "the cache to be reclaimed")
-    becomes(cluster, lambda: agent.metric("pumice_usage_ratio", resource="memory") < 0.08, True)
+    becomes(cluster, lambda: agent.reading("pumice_usage_ratio", resource="memory") < 0.08, True)
     assert service.memory_bytes() > 50 * MIB
     assert is_running(cluster, pod) and names.EVICTING_TAINT not in node.taints()
 
