@@ -86,12 +86,17 @@ UNCOUNTED = {
 
 
 @pytest.mark.parametrize(("limit", "is_blamed"), [(None, True), ("64Gi", True), ("3Gi", False)])
-def test_a_pod_that_outgrows_its_request_goes_first_and_only_a_second_leak_counts(limit, is_blamed):
+@pytest.mark.parametrize("cache_mib", [0, 500])
+def test_a_pod_that_outgrows_its_request_goes_first_and_only_a_second_leak_counts(
+    limit, is_blamed, cache_mib
+):
     n = FakeClockNode(pods=[job("honest", "8Gi"), None])
     for name, counts in (("leaker1", False), ("leaker2", is_blamed)):
         n.pods[1] = job(name, "128Mi", limit)
-        n.run(1, short=short(2000, honest=8000, **{name: 100}))
-        first = n.run(1, short=short(800, honest=8000, **{name: 1300})).evictions[0].candidates[0]
+        for available_mib, held_mib in ((2000, 100), (800, 1300)):
+            memory = short(available_mib, honest=8000, **{name: held_mib})
+            plan = n.run(1, short=replace(memory, droppable_bytes=cache_mib * MIB))
+        first = plan.evictions[0].candidates[0]
         assert (first.reference.name, first.spares_job) == (name, not counts)
         assert (name in n.state.emergency.kills) == counts
         leaving = {"deletionTimestamp": "now", "deletionGracePeriodSeconds": 2}

@@ -70,8 +70,8 @@ def due(
     if order is None:
         return found
     is_critical = time_left_s < _LAST_RESORT_WITHIN_S or left < reserve // 4
-    # kubelet would fail a leaker a moment later, with no Pumice.
-    is_a_leak = left < reserve and not short.room.lacking_bytes
+    # With no Pumice, kubelet would fail a leaker a moment later: it counts cache as in use.
+    is_a_leak = snapshot.memory.available_bytes < reserve and not short.room.lacking_bytes
     for victim in victims.enough(order):
         if is_a_leak and victim.reference.uid in leaking:
             # On SIGTERM it could exit with 0, and its Job would count it as done.
