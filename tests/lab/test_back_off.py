@@ -81,7 +81,7 @@ def test_cores_come_back_and_none_is_kept_for_a_wait_that_batch_work_does_not_ca
 
     def is_cleared():
         is_back = (
-            "even with batch work on one core" in agent.log() and cpus_of(node, batch) == every
+            "even with batch work down to one core" in agent.log() and cpus_of(node, batch) == every
         )
         return is_back and waiting(agent) == {"other"}
 

@@ -200,3 +200,10 @@ def test_cores_are_read_with_their_siblings_and_by_cache(tmp_path, monkeypatch):
 def test_no_trial_crowds_services_on_to_cores_that_they_would_fill():
     machine = Machine([20, 60, 55, 45, 0.5, 0.5, 0.5, 0.5], release=(6, 18)).live(300)
     assert set(machine.history) == {4, 5, 6} and machine.history[-1] == 4
+
+
+def test_no_core_is_kept_while_services_use_more_than_can_be_taken():
+    machine = Machine(CROWDING, release=(6, 18)).live(20)
+    machine.online, machine.batch = 7400, 600
+    assert machine.history[-1] and set(machine.live(60).history[-50:]) == {0}
+    assert machine.cause is Blame.OTHER

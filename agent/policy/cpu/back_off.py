@@ -31,6 +31,7 @@ _FIRST_HOLD_S, _LONGEST_HOLD_S = 30, 480
 _MEMORY_S = 600
 _OWN_WAIT_NOISE_RATIO = 0.25
 _LOAD_STEP_RATIO = 0.1  # Of the node.
+_LOAD_NOISE_CORES = 0.15
 _CROWDED_FROM_RATIO = 0.65  # Services that keep their own cores this busy queue on them.
 
 
@@ -161,10 +162,15 @@ class _Search:
 
     def step(self, cores: Cores, used: Load, is_idle: bool) -> None:
         state, most = self.state, cores.count - 1
+        # Services would crowd on to too few cores, and batch work has less than one left anyway.
+        if not is_idle and _in_cores(used.online, cores) > most + _LOAD_NOISE_CORES:
+            most = 0
         if not state.taken:
             self._note_untaken(used)
         excess, worst = self._worst(self._percents, self.state.own)
-        if excess > 1 and state.before_trial:
+        if state.taken and not most:
+            self._try((), "since services use more than those")
+        elif excess > 1 and state.before_trial and most:
             self._hold(is_failure=bool(state.taken) or len(state.before_trial) == 1)
             self._take(core_order.still_shared(state.before_trial, cores), worst)
         elif excess > 1 and len(state.taken) < most:
@@ -246,8 +252,8 @@ class _Search:
             if self._excess(uid, percent, own) > 1:
                 own[uid] = OwnWait(percent, self._now)
                 message = (
-                    f"it waits for a CPU {percent:.0f}% of the time even with batch work on one "
-                    "core, so no core is taken for that much of its wait"
+                    f"it waits for a CPU {percent:.0f}% of the time even with batch work down "
+                    "to one core, so no core is taken for that much of its wait"
                 )
                 self.notes.append(note(self._known[uid], message))
         self.state = replace(self.state, own=own)
