@@ -14,7 +14,19 @@ from kube.flags import switch
 @agent_flags(daemon=True)
 @switch("--dry-run", help="Log every decision and change nothing.")
 def agent(**flags: Any) -> None:
-    """Run the node daemon."""
+    """Run the node daemon.
+
+    \b
+    It also reads these variables. A path under /host that is missing is tried without /host.
+      SYS_FS_PATH                  /host/sys/fs, which holds cgroup/
+      PROC_STAT_PATH               /host/proc/stat
+      MEM_INFO_PATH_ENV            /host/proc/meminfo
+      KUBELET_ROOT_DIR             /var/lib/kubelet, which holds cpu_manager_state
+      CGROUP_DRIVER                systemd or cgroupfs; else discovered
+      VOLCANO_TEST_CGROUP_VERSION  v1 or v2; else discovered
+
+    Kubernetes' other logging flags, such as --logtostderr, are accepted and ignored.
+    """
     gc.disable()  # Imports make no garbage, and looking for it would delay the first limits.
     from agent.daemon.process import Daemon  # Other commands need not load the API client.
 

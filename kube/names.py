@@ -14,6 +14,10 @@ JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 MANAGED_LABEL = "pumice.io/managed"
+KARPENTER_POOL_LABEL = "karpenter.sh/nodepool"
+DO_NOT_DISRUPT_ANNOTATION = "karpenter.sh/do-not-disrupt"
+# On a node whose batch pods keep Karpenter from removing it. The webhook sets it.
+VACATE_ANNOTATION = "pumice.io/vacate"
 NAME_LABEL, AGENT_NAME = "app.kubernetes.io/name", "pumice"
 
 ADMISSION_NAME = "pumice-admission"  # The webhook's Deployment and Service.

@@ -11,6 +11,7 @@ class _Fields(msgspec.Struct, rename="camel", frozen=True):
 
 class Owner(_Fields, frozen=True):
     kind: str = ""
+    name: str = ""
     uid: str = ""
     controller: bool | None = None
 
@@ -27,6 +28,13 @@ class Metadata(_Fields, frozen=True):
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
     finalizers: tuple[str, ...] = ()
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((each for each in self.owner_references if each.controller), None)
+
+    def reference(self, kind: str) -> "Reference":
+        return Reference(kind, self.name, self.namespace, self.uid)
 
 
 class Object(_Fields, frozen=True):

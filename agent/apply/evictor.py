@@ -213,6 +213,7 @@ def _details(victim: Victim, order: EvictionOrder) -> Statement:
         event=EventReason.EVICTION_DETAILS,
         kind=Kind.EVICTED,
         figures=figures,
+        beneficiary=order.beneficiary,
     )
 
 

@@ -131,7 +131,7 @@ class Evicting(Struct, frozen=True):
         default=6, name="highUsageCountLimit"
     )
     max_grace_period_s: Annotated[int, Meta(ge=0, le=3600)] = field(
-        default=30, name="maxGracePeriodSeconds"
+        default=3600, name="maxGracePeriodSeconds"
     )
     emergency_grace_period_s: Annotated[int, Meta(ge=1, le=60)] = field(
         default=2, name="emergencyGracePeriodSeconds"

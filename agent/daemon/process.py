@@ -23,6 +23,7 @@ from agent.daemon.tick import Tick
 from agent.model import story
 from agent.model.names import EVENT_SOURCE
 from agent.model.statement import Statement
+from agent.model.workload import find
 from agent.observe.cluster import Cluster
 from agent.serve.gate import Gate
 from agent.serve.insight import Insight
@@ -118,11 +119,11 @@ class Daemon:
             return self.health() or ("it cannot watch the node's pods" if is_blind else None)
 
         def own_pod_uid() -> str:
-            path = f"{settings.namespace}/{settings.pod_name}"
-            return next((p.uid for p in cluster.pods.items() or () if p.reference.path == path), "")
+            own = find(cluster.pods.items() or (), f"{settings.namespace}/{settings.pod_name}")
+            return own.uid if own else ""
 
-        def excerpt(pod: str | None) -> bytes:
-            entries = tuple(journal.entries(pod=pod))
+        def excerpt(pod: str | None, prefix: str | None) -> bytes:
+            entries = tuple(journal.about_pods(prefix) if prefix else journal.entries(pod=pod))
             return msgspec.json.encode(story.Excerpt(story.VERSION, settings.node_name, entries))
 
         stat_path = settings.host.stat_path if settings.include_system_usage else None

@@ -1,5 +1,6 @@
 """Why a pod is evicted or held back, as data. This is the only place where a cause is worded."""
 
+from enum import Enum
 from typing import ClassVar
 
 from msgspec import Struct
@@ -10,6 +11,13 @@ from kube.objects import Reference
 
 # The messages of the `Evicted` event are Volcano's, since users' alerts match on them.
 _PRESSURE = "Evict offline pod due to {} resource pressure"
+
+
+class RetirementSign(Enum):
+    UNNEEDED = "cluster-autoscaler finds the node unneeded"
+    REMOVED = "cluster-autoscaler is removing the node"
+    NO_SERVICES = "the node runs no service, and Karpenter would remove it but for batch work"
+    IN_THE_WAY = "Karpenter would remove or replace the node but for batch work"
 
 
 class Cause(Struct, frozen=True):
@@ -153,6 +161,18 @@ class OfferWithdrawn(EvictionCause, frozen=True):
         return "it uses batch resources, and oversubscription is turned off"
 
 
+class NodeRetires(EvictionCause, frozen=True):
+    label = "node-retires"
+    sign: RetirementSign
+
+    @property
+    def event_message(self) -> str:
+        return "Evict offline pod due to node removal"
+
+    def words(self, names_pods: bool) -> str:
+        return self.sign.value
+
+
 class PodEvicted(Cause, frozen=True):
     """An eviction that was long refused has gone through, which closes the node again."""
 
@@ -200,6 +220,7 @@ EVICTION_CAUSES = (
     ServiceNeedsMemory,
     Starved,
     OfferWithdrawn,
+    NodeRetires,
 )
 HOLD_CAUSES = (ReserveTouched, ServiceNeedsMemory, ServiceWaited, CpuPeak, CpuBudget)
 

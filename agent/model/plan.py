@@ -94,6 +94,7 @@ class EvictionOrder:
     needed: int | None  # None takes them all.
     is_emergency: bool = False  # Exempt from the rate limit.
     resource: str = ""  # What `needed` and each victim's `frees` are amounts of.
+    beneficiary: Reference | None = None  # The online pod that takes what is freed.
 
 
 @dataclass(frozen=True, slots=True)

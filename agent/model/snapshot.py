@@ -85,6 +85,15 @@ class Memory:
         return self.available_bytes + self.droppable_bytes
 
 
+@dataclass(frozen=True)
+class OnlineMemory:
+    """The latest of each online pod that has run for a while. Some are a minute old."""
+
+    read_at: float = 0
+    held: Mapping[str, int] = field(default_factory=dict)  # By UID.
+    risen: Mapping[str, int] = field(default_factory=dict)  # Within about ten minutes.
+
+
 @dataclass(frozen=True, slots=True)
 class Wait:
     """What an online pod's threads did for a while. Waits are those that others caused."""
@@ -155,6 +164,10 @@ class Roster:
         return frozenset(pod.uid for pod in self.live_batch)
 
 
+# When each BE pod began to leave, by its UID and grace period: one that is hurried starts anew.
+LeavingSince = Mapping[tuple[str, int], float]
+
+
 @dataclass(frozen=True)
 class Snapshot:
     now: float  # Monotonic seconds.
@@ -162,6 +175,9 @@ class Snapshot:
     pods: tuple[Workload, ...]
     usage: Usage | None = None
     memory: Memory | None = None
+    online_memory: OnlineMemory = OnlineMemory()
+    # By a new pod's UID, the memory that its replicas use on other nodes. None until that is in.
+    replicas_bytes: Mapping[str, int | None] = field(default_factory=dict)
     # By UID, of the pods that have a memory.min. Measured every few seconds.
     working_sets: Mapping[str, int] = field(default_factory=dict)
     # By pod UID, for the pods that have or had settings of ours.
@@ -185,6 +201,10 @@ class Snapshot:
     has_local_changes: bool = False
     stopped: Mapping[str, frozenset[ProcessId]] = field(default_factory=dict)  # By pod UID.
     is_current: bool = True  # False while a watch is down, so that the API objects may be stale.
+
+    def leaving_since(self, earlier: LeavingSince) -> LeavingSince:
+        keys = ((pod.uid, pod.grace_period_s) for pod in self.roster.leaving_batch)
+        return {key: earlier.get(key, self.now) for key in keys}
 
     def is_live(self, pod: Workload) -> bool:
         return _is_live(pod, self.exited_containers)

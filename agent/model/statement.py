@@ -89,6 +89,7 @@ class Statement(Struct, frozen=True):
     event: EventReason | None = None  # With one, it is sent as a Kubernetes event.
     kind: Kind | None = None  # With one, it is kept in the journal.
     figures: Mapping[str, int] = {}
+    beneficiary: Reference | None = None  # The online pod that an eviction makes room for.
     ending: str = ""  # What to say when it stops being true.
     result: Result = Result.DONE
     is_rehearsed: bool = False  # Told in a dry run, which sends no events.

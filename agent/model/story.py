@@ -33,6 +33,7 @@ class Record(Struct, frozen=True):
     why: str
     figures: dict[str, int] = {}
     cause: str = ""  # Of an eviction or a hold, as metrics name it.
+    beneficiary: str = ""  # The online pod that an eviction made room for, as namespace/name.
 
 
 class Excerpt(Struct, frozen=True):

@@ -10,6 +10,13 @@ VERSION = 1
 RECENT_S = 3600
 
 
+class Prospect(Struct, frozen=True):
+    """A higher offer that is expected, if online pods go on using what they use now."""
+
+    in_seconds: int
+    offered: int
+
+
 class Share(Struct, frozen=True):
     allocatable: int
     used: int | None  # The mean of half a minute, like `online`.
@@ -17,6 +24,7 @@ class Share(Struct, frozen=True):
     is_sold: bool  # The operator expects an offer.
     offered: int
     taken: int
+    outlook: tuple[Prospect, ...] = ()  # The soonest first.
 
 
 class Taint(Struct, frozen=True):

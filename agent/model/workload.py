@@ -7,11 +7,17 @@ from typing import Self
 
 from agent.model import names
 from agent.model.declared import Declared, declared_limits, quantity_problems
+from agent.model.family import Family, family_of
 from agent.model.memory_spec import MemorySpec, memory_spec
 from agent.model.names import CPU, DEFAULT_BATCH_NAMES, TAINT_KEY, Level, parse_bool
 from cgroups.model import TIERS_UID
 from kube.conversion.record import why_not_converted
-from kube.names import JOB_FINALIZER, PATIENT_PROBE_S, UNCOUNTED_ANNOTATION
+from kube.names import (
+    DO_NOT_DISRUPT_ANNOTATION,
+    JOB_FINALIZER,
+    PATIENT_PROBE_S,
+    UNCOUNTED_ANNOTATION,
+)
 from kube.objects import Container, Metadata, Owner, Pod, Reference, Toleration
 from kube.requests import declared, effective_request, is_sidecar
 from kube.text import excerpt, quoted
@@ -32,7 +38,10 @@ class Workload:
     priority: int
     grace_period_s: int
     controller_uid: str  # Empty if nothing would replace the pod.
+    family: Family | None
     is_daemon: bool
+    is_static: bool
+    keeps_its_node: bool  # Karpenter may not disrupt it.
     is_of_job: bool  # Its Job counts it, or did until Pumice had it stop.
     is_uncounted: bool
     tolerates_taint: bool
@@ -78,6 +87,11 @@ class Workload:
         return self.is_batch and not self.protected
 
     @property
+    def has_fallen_back(self) -> bool:
+        """Whether it is batch work that found no batch capacity, and runs as an ordinary pod."""
+        return bool(self.why_not_converted) and not self.is_batch
+
+    @property
     def memory_limit_bytes(self) -> int | None:
         sizes = self.limits and self.limits.pod
         return (sizes.batch.memory_limit or sizes.native.memory_limit) if sizes else None
@@ -96,10 +110,10 @@ class Workload:
         has_hash = static and _STATIC_POD_HASH.fullmatch(config_hash)
         terminal = pod.status.phase in ("Succeeded", "Failed")
         burst_time = annotations.get(names.BURST_TIME_ANNOTATION, "")
-        controller = next((each for each in metadata.owner_references if each.controller), Owner())
+        controller = metadata.controller or Owner()
         limits = declared_limits(pod, batch_names, is_online=level is not Level.BE)
         return cls(
-            reference=Reference("Pod", metadata.name, metadata.namespace, metadata.uid),
+            reference=metadata.reference("Pod"),
             cgroup_uid=config_hash if has_hash else metadata.uid,
             level=level,
             qos_class=pod.status.qos_class,
@@ -111,7 +125,10 @@ class Workload:
                 else metadata.deletion_grace_period_seconds
             ),
             controller_uid=controller.uid,
+            family=family_of(metadata),
             is_daemon=controller.kind == "DaemonSet",
+            is_static=static,
+            keeps_its_node=DO_NOT_DISRUPT_ANNOTATION in annotations,
             is_of_job=JOB_FINALIZER in metadata.finalizers or UNCOUNTED_ANNOTATION in annotations,
             is_uncounted=UNCOUNTED_ANNOTATION in annotations,
             tolerates_taint=any(map(_tolerates_taint, pod.spec.tolerations)),
@@ -155,6 +172,11 @@ class Workload:
             and any(effective_request(pod, name) for name in batch_names.values()),
             why_not_converted=excerpt(why_not_converted(annotations)),
         )
+
+
+def find(pods: Iterable[Workload], path: str) -> Workload | None:
+    """The pod with this namespace/name."""
+    return next((pod for pod in pods if pod.reference.path == path), None)
 
 
 def with_placeholders(pods: tuple[Workload, ...], cgroup_uids: Set[str]) -> tuple[Workload, ...]:

@@ -10,6 +10,7 @@ from agent.model.statement import EventReason, Statement, warning
 from agent.model.workload import Workload
 from agent.observe.configuration import read_ahead
 from agent.observe.pod_list import describe
+from agent.observe.replicas import ReplicaMetrics
 from kube.client import Api
 from kube.objects import ConfigMap, Node, Pod, Reference
 from kube.watch import Watch
@@ -23,6 +24,7 @@ class ClusterView(NamedTuple):
     configmaps: tuple[ConfigMap, ...] = ()
     is_current: bool = True  # Whether all three watches are up.
     warnings: tuple[Statement, ...] = ()
+    replicas: ReplicaMetrics | None = None
 
 
 class Cluster:
@@ -54,6 +56,7 @@ class Cluster:
             on_change,
             needs_all=True,  # Or an odd ConfigMap would pass for none, and the defaults apply.
         )
+        self._replicas = ReplicaMetrics(api, on_change)
         self.watches: dict[str, Watch[Any, Any]] = {
             "Node": self.nodes,
             "Pod": self.pods,
@@ -67,7 +70,8 @@ class Cluster:
             return None
         is_current = not any(watch.failure for watch in self.watches.values())
         node = nodes[-1] if nodes else None
-        return ClusterView(node, pods, configmaps, is_current, tuple(self._unreadable()))
+        warnings = tuple(self._unreadable())
+        return ClusterView(node, pods, configmaps, is_current, warnings, self._replicas)
 
     def _unreadable(self) -> list[Statement]:
         return [

@@ -14,6 +14,7 @@ from agent.model.node import NodeView
 from agent.model.workload import Workload
 from agent.policy.cgroup import disk, protection
 from agent.policy.cpu import back_off
+from agent.policy.history import replicas
 from agent.policy.memory import guard, reserve, room
 from agent.policy.options import Feature
 from agent.policy.situation import Situation
@@ -44,6 +45,8 @@ class Interest(Struct, frozen=True):
     has_taken_cores: bool = False  # Then the shared cores are read on every tick.
     tunes_host: bool = False  # Find out whether the scheduler's features can be changed.
     online_memory: bool = False  # Read those pods' memory, even if none is being taken fast.
+    follows_online: bool = False  # Read each online pod's memory now and then.
+    strangers: tuple[Workload, ...] = ()  # Ask what their replicas use on other nodes.
 
 
 def interest_of(
@@ -56,8 +59,8 @@ def interest_of(
         return _with_memory(Interest(online_cgroups=True), node, pods, situation, state)
     if config is None:
         return Interest()
-    sample_at = math.inf
-    if Feature.OVERSUBSCRIPTION in active:
+    sample_at, is_sold = math.inf, Feature.OVERSUBSCRIPTION in active
+    if is_sold:
         last_at, interval_s = state.offer.sampled_at, config.oversubscription.sample_interval_s
         sample_at = -math.inf if last_at is None else last_at + interval_s - _HALF_A_TICK_S
     allocatable, policy = node.allocatable.get(MEMORY, 0), situation.policy
@@ -85,6 +88,8 @@ def interest_of(
         cores=has_priority and holds_back and back_off.may_act(config),
         has_taken_cores=bool(backed.taken),
         tunes_host=situation.options.tunes_host,
+        follows_online=is_sold,
+        strangers=tuple(replicas.strangers(state.offer.replicas, node, pods)) if is_sold else (),
     )
     return _with_memory(interest, node, pods, situation, state, allocatable - high_bytes)
 
@@ -113,7 +118,7 @@ def _with_memory(
             for uid, clamp in state.shortage.clamps.items()
             if clamp.limited_at is None
         },
-        online_requests=room.requests_of(pods),
+        online_requests=replicas.requests_of(pods),
         online_memory=room.needs_reading(state.shortage.room, pods),
     )
 

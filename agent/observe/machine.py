@@ -10,12 +10,13 @@ from agent.model.entry import PodEntries
 from agent.model.memo import remember_last
 from agent.model.names import MEMORY
 from agent.model.node import NodeView
-from agent.model.snapshot import Kernel, Memory, Snapshot
+from agent.model.snapshot import Kernel, Memory, OnlineMemory, Snapshot
 from agent.model.workload import Workload
 from agent.observe.cores import CoreReader
 from agent.observe.host import Host
 from agent.observe.interest import Interest
 from agent.observe.memory import MemoryGauge, ProtectedUse
+from agent.observe.online_memory import OnlineMemoryReader
 from agent.observe.pods import PodReader, PodsWanted
 from agent.observe.stuck import StuckAtHigh
 from agent.observe.usage import UsageMeter
@@ -31,6 +32,7 @@ from cgroups.watcher import Watcher
 log = logging.getLogger(__name__)
 
 _REDISCOVER_AFTER_S = 5
+_NOT_FOLLOWED = OnlineMemory()
 
 
 class Reading(NamedTuple):
@@ -53,7 +55,7 @@ class Machine:
         self._discovered_at: float | None = None
         self._kernel = Kernel()
         self._layout_failure = ""
-        self._protected = ProtectedUse()
+        self._protected, self._online = ProtectedUse(), OnlineMemoryReader()
         self._stuck, self._work = StuckAtHigh(), WorkDone()
         self._waits, self._cores, self._own_pod = WaitMeter(host.stat_path), CoreReader(), own_pod
         self._memory: Memory | None = None
@@ -121,12 +123,12 @@ class Machine:
             except (OSError, ValueError) as error:
                 failures[MEMORY] = str(error)
         self._measure_waits(now, tree, pods, located, interest)
-        work_s = None
-        if interest.work:
-            is_high = usage and usage.node.get(MEMORY, 0) >= interest.pod_use_from_bytes
-            if is_high or (self._memory and self._memory.pods):
-                self._work.update(now, tree, batch)
-            work_s = self._work.seconds
+        is_high = bool(usage and usage.node.get(MEMORY, 0) >= interest.pod_use_from_bytes)
+        is_scarce, online = is_high or bool(self._memory and self._memory.pods), _NOT_FOLLOWED
+        if interest.work and is_scarce:
+            self._work.update(now, tree, batch)
+        if interest.follows_online:
+            online = self._online.read(now, tree, pods, located, is_scarce and bool(batch))
         is_weighed = interest.cores and now >= interest.waits_at
         needs_cores = is_weighed or interest.has_taken_cores or _has_cpus(recorded)
         snapshot = Snapshot(
@@ -134,7 +136,8 @@ class Machine:
             node,
             pods,
             usage,
-            work_s=work_s,
+            work_s=self._work.seconds if interest.work else None,
+            online_memory=online,
             waits=self._waits.waits,
             cores=self._cores.read(now, tree, pods, located) if needs_cores else None,
             yielding=yielding,

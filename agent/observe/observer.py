@@ -11,7 +11,7 @@ from agent.model.names import colocation_on
 from agent.model.node import NodeView
 from agent.model.observation import Observation
 from agent.model.statement import EventReason, Statement, warning
-from agent.model.workload import Workload, with_placeholders
+from agent.model.workload import find, with_placeholders
 from agent.observe.cluster import ClusterView
 from agent.observe.configuration import Configuration
 from agent.observe.host import Host
@@ -68,7 +68,7 @@ class Observer:
         if (node := view.node or self._node) is None:
             self._watcher.poll()
             return None, []
-        self._node, own = node, _find(view.pods, self._own_pod)
+        self._node, own = node, find(view.pods, self._own_pod.path)
         # `kubectl describe` shows only the events that have the pod's UID.
         unlisted = self._own_pod if self._own_pod.name else node.reference
         config = None
@@ -96,6 +96,8 @@ class Observer:
         snapshot = reading.snapshot
         if self._ledger.stopped() or not view.is_current:
             snapshot = replace(snapshot, stopped=self._ledger.stopped(), is_current=view.is_current)
+        if view.replicas and (found := view.replicas.of(now, interest.strangers)):
+            snapshot = replace(snapshot, replicas_bytes=found)
         self._memory_watch.start(reading.gauge, snapshot, interest.reserve_bytes)
         return Observation(
             snapshot,
@@ -121,10 +123,6 @@ class Observer:
 
 
 @remember_last
-def _find(pods: tuple[Workload, ...], wanted: Reference) -> Workload | None:
-    return next((pod for pod in pods if pod.reference.path == wanted.path), None)
-
-
 def _warnings(node: NodeView, situation: Situation, failures: Mapping[str, str]) -> list[Statement]:
     problems = situation.annotation_problems if colocation_on(node.labels) else ()
     found = [

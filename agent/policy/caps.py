@@ -51,6 +51,8 @@ def _cap(
         return Offer(0, PAUSED)
     if not given.snapshot.kernel.is_writable:
         return Offer(0, _UNWRITABLE)
+    if state.retirement.cause:
+        return Offer(0, str(state.retirement.cause))
     if why_closed:
         return Offer(0, why_closed)
     if state.pressure and resource in state.pressure.scarce:

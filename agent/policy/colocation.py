@@ -4,13 +4,13 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from agent.model.causes import CpuPeak
+from agent.model.causes import CpuPeak, OfferWithdrawn
 from agent.model.names import MANAGED_LABEL, colocation_on
 from agent.model.node import Stored
 from agent.model.plan import EvictionOrder, NodeGoal, Plan
 from agent.model.snapshot import Snapshot
 from agent.model.statement import EventReason, Statement, warning
-from agent.policy import advice, caps, floor, holds, network, offer, victims
+from agent.policy import advice, caps, floor, holds, network, offer, retirement, victims
 from agent.policy.cgroup import planner, priority, throttle
 from agent.policy.cgroup.inputs import NodeInput, TakenCpus
 from agent.policy.cgroup.planner import Planned
@@ -33,6 +33,8 @@ def plan(given: Given, policy: Policy, state: State) -> tuple[Plan, State]:
     state = _throttle(given, _without_leftovers(given, policy, state))
     node = planner.input_of(snapshot, config, active, options.tunes_host, policy.cpu_limits)
     state, notes = _share_cpus(snapshot, node, state)
+    if (retiring := retirement.advance(state.retirement, snapshot)) != state.retirement:
+        state = replace(state, retirement=retiring, withdrawn_at=None)
     ruling, state = policy.decide(given, state)
     state, withdrawals = _evict_for_withdrawal(given, state)
     shaping, network_warnings = (
@@ -127,13 +129,16 @@ def _tuning(snapshot: Snapshot, node: NodeInput) -> tuple[frozenset[str], list[S
 
 def _evict_for_withdrawal(given: Given, state: State) -> tuple[State, list[EvictionOrder]]:
     snapshot, config, options, active = given
-    if config.mode.pause or Feature.OVERSUBSCRIPTION in active:
+    is_sold, retiring = Feature.OVERSUBSCRIPTION in active, state.retirement
+    if config.mode.pause or (is_sold and not retiring.evicts):
         return replace(state, withdrawn_at=None), []
     last_at = state.withdrawn_at
     is_due = last_at is None or snapshot.now - last_at >= config.evicting.monitor_interval_s
     if not is_due or Feature.EVICTION not in options.supported:
         return state, []
-    order = victims.for_withdrawal(snapshot, config.evicting, snapshot.node.stored.published)
+    cause = (is_sold and retiring.cause) or OfferWithdrawn()
+    order = victims.for_withdrawal(snapshot, config.evicting, snapshot.node.stored.published, cause)
+    order = order and replace_fields(order, is_emergency=retiring.is_urgent)
     return (replace(state, withdrawn_at=snapshot.now), [order]) if order else (state, [])
 
 

@@ -9,9 +9,11 @@ from agent.model.mode import Mode
 from agent.model.names import MANAGED_LABEL
 from agent.model.plan import Plan, Plans
 from agent.model.snapshot import Snapshot
-from agent.policy import colocation, recounts, undo
+from agent.model.summary import Prospect
+from agent.policy import colocation, recounts, undo, victims
 from agent.policy.caps import PAUSED
 from agent.policy.cgroup import kept_limits
+from agent.policy.history import replicas
 from agent.policy.memory import guard
 from agent.policy.situation import Situation
 from agent.policy.state import State
@@ -28,6 +30,8 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
     given, is_dry = situation.given(snapshot), situation.requested is Mode.DRY_RUN
     calm_since = recounts.advance(state.uncounted_since, snapshot, state.shortage.since is not None)
     state = replace(state, uncounted_since=calm_since)
+    if (expected := replicas.advance(state.offer.replicas, snapshot)) is not state.offer.replicas:
+        state = replace(state, offer=replace(state.offer, replicas=expected))
     if mode is Mode.EXITING:
         if config is None:
             return Plans(), state
@@ -58,9 +62,24 @@ def decide(snapshot: Snapshot, situation: Situation, state: State) -> tuple[Plan
 def _guarded(plan: Plan, snapshot: Snapshot, state: State) -> Plan:
     """Adds what keeps services and Jobs safe in every mode."""
     plan = guard.added(plan, snapshot, state)
+    if plan.evictions:
+        orders = tuple(victims.with_beneficiary(each, snapshot) for each in plan.evictions)
+        plan = replace_fields(plan, evictions=orders)
     if state.uncounted_since:
         return replace_fields(plan, recounts=recounts.due(state.uncounted_since, snapshot))
     return plan
+
+
+def outlook(
+    snapshot: Snapshot, situation: Situation, state: State, resource: str, offered: int
+) -> tuple[Prospect, ...]:
+    """The rises that are expected of an offer, each higher than the one before."""
+    rises = [Prospect(0, offered)]
+    if not state.retirement.cause:
+        found = situation.policy.outlook(situation.given(snapshot), state, resource)
+        for each in sorted(found, key=lambda each: each.in_seconds):
+            rises += [each] if each.offered > rises[-1].offered else []
+    return tuple(rises[1:])
 
 
 def explain(

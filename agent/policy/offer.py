@@ -13,6 +13,7 @@ from agent.policy import floor
 from agent.policy.given import Given
 from agent.policy.history import day, week
 from agent.policy.history.day import Day
+from agent.policy.history.replicas import Replicas
 from agent.policy.history.week import Week
 from agent.policy.options import Feature
 
@@ -44,6 +45,7 @@ class OfferState(Struct, frozen=True):
     week: Week = field(default_factory=Week)
     idle: Mapping[str, tuple[int, ...]] = {}  # At the latest samples, oldest first.
     online: Amounts = {}  # At the last sample.
+    replicas: Replicas = field(default_factory=Replicas)
     sampled_at: float | None = None
     sample_count: int = 0
     estimated_by: str = ""  # The name of a policy.
@@ -53,7 +55,7 @@ class OfferState(Struct, frozen=True):
     @property
     def history(self) -> "OfferState":
         """What outlasts a time in which nothing is offered."""
-        return OfferState(self.day, self.week)
+        return OfferState(self.day, self.week, replicas=self.replicas)
 
 
 def sampled(state: OfferState, given: Given) -> OfferState | None:
@@ -72,9 +74,11 @@ def sampled(state: OfferState, given: Given) -> OfferState | None:
     }
     batch = {resource: usage.of_batch(resource) for resource in taken}
     online = {r: max(0, taken[r] - used) for r, used in batch.items() if used is not None}
+    if MEMORY in online:  # Those pods are charged while they last, and predict no peak.
+        online[MEMORY] = max(0, online[MEMORY] - day.fallen_back_bytes(snapshot))
     return replace(
         state,
-        day=day.advance(state.day, snapshot, online),
+        day=day.advance(state.day, snapshot, online, state.replicas),
         week=week.advance(state.week, snapshot, online),
         idle={**state.idle, **idle},
         online=online,

@@ -16,6 +16,7 @@ from agent.policy.memory.hogs import NO_HOGS, HogState
 from agent.policy.memory.reserve import ShortageState
 from agent.policy.offer import OfferState
 from agent.policy.pressure.state import PressureState
+from agent.policy.retirement import STAYING, Retirement
 
 
 class State(Struct, frozen=True):
@@ -32,6 +33,7 @@ class State(Struct, frozen=True):
     planned: Planned = field(default_factory=Planned)
     handover: Handover = field(default_factory=Handover)
     limited_uids: frozenset[str] = frozenset()  # Of LC and HLS pods that keep their batch limits.
+    retirement: Retirement = STAYING
     withdrawn_at: float | None = None
     uncounted_since: Mapping[str, float] = {}  # By pod UID.
     shortage_just_ended: bool = False

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from agent.config.sections import Evicting
-from agent.model.causes import OfferWithdrawn
+from agent.model.causes import EvictionCause, ServiceNeedsMemory
 from agent.model.names import MEMORY
 from agent.model.plan import EvictionOrder, Victim
 from agent.model.snapshot import Snapshot
@@ -50,12 +51,24 @@ def first(order: EvictionOrder, snapshot: Snapshot) -> Iterator[Workload]:
 
 
 def for_withdrawal(
-    snapshot: Snapshot, config: Evicting, names: Collection[str]
+    snapshot: Snapshot, config: Evicting, names: Collection[str], cause: EvictionCause
 ) -> EvictionOrder | None:
     """Evicts every BE pod that uses one of the batch resources `names`."""
     users = (pod for pod in snapshot.pods if snapshot.is_live(pod) and any(map(pod.uses, names)))
     candidates = ranked(users, {}, config.max_grace_period_s)
-    return EvictionOrder(OfferWithdrawn(), candidates, None) if candidates else None
+    return EvictionOrder(cause, candidates, None) if candidates else None
+
+
+def with_beneficiary(order: EvictionOrder, snapshot: Snapshot) -> EvictionOrder:
+    """Names the online pod that the memory is freed for, if one has taken most of it."""
+    if isinstance(order.cause, ServiceNeedsMemory):
+        return replace(order, beneficiary=order.cause.pod)
+    risen = snapshot.online_memory.risen
+    pod = max(snapshot.roster.live_online, key=lambda p: risen.get(p.uid, 0), default=None)
+    is_ours = order.resource == MEMORY and not any(each.is_hog for each in order.candidates)
+    if is_ours and pod and 2 * risen.get(pod.uid, 0) > (order.needed or 0):
+        return replace(order, beneficiary=pod.reference)
+    return order
 
 
 def ranked(

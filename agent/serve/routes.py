@@ -30,7 +30,7 @@ class Routes:
     status: Report
     load: Report = lambda: None
     summary: Callable[[bool], bytes | None] = lambda _: None
-    decisions: Callable[[str | None], bytes | None] = lambda pod: None
+    decisions: Callable[[str | None, str | None], bytes | None] = lambda pod, prefix: None
     refusal: Callable[[str, str], Refusal | None] = lambda *_: (HTTPStatus.FORBIDDEN, "no account")
     readiness: Check = lambda: None
     own_pod_uid: Callable[[], str] = lambda: ""
@@ -66,7 +66,7 @@ class Routes:
         return await self._for_a_reader(request, self.status, "only for callers on this node")
 
     async def _decisions(self, request: web.Request) -> web.Response:
-        report = partial(self.decisions, request.query.get("pod"))
+        report = partial(self.decisions, request.query.get("pod"), request.query.get("prefix"))
         return await self._for_a_reader(request, report, "only with a token; use pumice why")
 
     async def _for_a_reader(

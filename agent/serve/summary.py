@@ -8,6 +8,7 @@ from agent.model.names import CPU, MEMORY
 from agent.model.story import Kind
 from agent.model.summary import Requests, Share, Summary, Taint
 from agent.policy import floor
+from agent.policy.decide import outlook
 from agent.serve.insight import Insight
 from agent.serve.load import LoadMeter
 from agent.store.journal import Journal
@@ -21,13 +22,18 @@ def summarize(
 
     def share(resource: str) -> Share:
         used, online = load.means(resource) or (None, None)
+        offered, is_sold = (
+            node.allocatable.get(names[resource], 0),
+            resource in insight.sold_resources,
+        )
         return Share(
             node.allocatable.get(resource, 0),
             used,
             online,
-            is_sold=resource in insight.sold_resources,
-            offered=node.allocatable.get(names[resource], 0),
+            is_sold,
+            offered,
             taken=floor.of(snapshot, names[resource]),
+            outlook=outlook(snapshot, situation, state, resource, offered) if is_sold else (),
         )
 
     namespaces = defaultdict[str, Requests](Requests)

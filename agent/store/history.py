@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from agent.config.sections import RESOURCES
 from agent.policy.history import day, week
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "history.json"
 _WEEK_FILE_NAME = "week.json"
-_VERSION = 1
+_VERSION, _WEEK_VERSION = 1, 2
 _OUT_OF_DATE_S = day.BUCKETS * day.BUCKET_S
 _Amount = Annotated[int, Meta(ge=0, le=INT64_MAX)]
 
@@ -32,6 +33,7 @@ class _Content(statefile.Versioned):
 class _Week(statefile.Versioned):
     saved_at: float  # When the last hour ended, in Unix time.
     memory_peaks: list[_Amount]  # Of each hour, oldest first.
+    lasting_peaks: list[_Amount]
 
 
 class HistoryFile:
@@ -53,8 +55,11 @@ class HistoryFile:
                 log.info("the history of online use is over a day old, and starts afresh")
             else:
                 last_day = day.restored({r: content.peaks.get(r, ()) for r in RESOURCES}, age_s)
-        if hours := statefile.load(self._path.with_name(_WEEK_FILE_NAME), _Week, _VERSION):
-            last_week = week.restored(hours.memory_peaks, time.time() - hours.saved_at)
+        if statefile.version_of(path := self._path.with_name(_WEEK_FILE_NAME)) == 1:
+            last_week = migrations.week_of_version_1(path) or migrations.week_from(last_day)
+        elif hours := statefile.load(path, _Week, _WEEK_VERSION):
+            missed_s = time.time() - hours.saved_at
+            last_week = week.restored(hours.memory_peaks, hours.lasting_peaks, missed_s)
         else:
             last_week = migrations.week_from(last_day)
         self._saved = {resource: each.peaks for resource, each in last_day.histories.items()}
@@ -69,7 +74,7 @@ class HistoryFile:
             self._save_day(peaks)
         if state.week.hours is not self._saved_hours:
             self._saved_hours = state.week.hours
-            self._save_week(state.week.hours, state.week.sampled_at - (state.week.open_since or 0))
+            self._save_week(state.week)
 
     def close(self, state: OfferState) -> None:
         """The open bucket joins the last, so that a restart forgets no spike and adds no time."""
@@ -82,15 +87,17 @@ class HistoryFile:
             self._save_day(peaks)
         if (past := state.week).hours and past.open_since is not None:
             hours = *past.hours[:-1], max(past.hours[-1], past.open_peak)
-            self._save_week(hours, past.sampled_at - past.open_since)
+            lasting = *past.lasting[:-1], max((*past.lasting[-1:], past.open_lasting))
+            self._save_week(replace(past, hours=hours, lasting=lasting))
         self._saver.shutdown()
 
     def _save_day(self, peaks: Mapping[str, tuple[int, ...]]) -> None:
         content = _Content(_VERSION, time.time(), {r: list(each) for r, each in peaks.items()})
         self._saver.submit(self._save, FILE_NAME, content)
 
-    def _save_week(self, hours: tuple[int, ...], ended_s_ago: float) -> None:
-        content = _Week(_VERSION, time.time() - ended_s_ago, list(hours))
+    def _save_week(self, past: week.Week) -> None:
+        ended_at = time.time() - (past.sampled_at - (past.open_since or 0))
+        content = _Week(_WEEK_VERSION, ended_at, list(past.hours), list(past.lasting))
         self._saver.submit(self._save, _WEEK_FILE_NAME, content)
 
     def _save(self, name: str, content: statefile.Versioned) -> None:

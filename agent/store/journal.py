@@ -74,6 +74,15 @@ class Journal:
         found = (_decode(line) for line in lines if mark in line)
         return sorted((e for e in found if pod in (None, e.pod)), key=lambda each: each.time)
 
+    def about_pods(self, prefix: str) -> list[Record]:
+        """The entries whose pod or beneficiary begins with this namespace/name. Oldest first."""
+        with self._lock:
+            lines = [line for kind in Kind for line in self._lines[kind]]
+        mark = msgspec.json.encode(prefix)[:-1]
+        found = (_decode(line) for line in lines if mark in line)
+        own = (e for e in found if e.pod.startswith(prefix) or e.beneficiary.startswith(prefix))
+        return sorted(own, key=lambda each: each.time)
+
     def pods_since(self, kind: Kind, since: float) -> set[str]:
         """Their UIDs. It decodes only the newest entries."""
         with self._lock:
@@ -166,4 +175,5 @@ def _record(statement: Statement, kind: Kind) -> Record:
         printable(str(why))[:_LONGEST_TEXT],
         dict(statement.figures),
         why.label if isinstance(why, Cause) else "",
+        statement.beneficiary.path if statement.beneficiary else "",
     )

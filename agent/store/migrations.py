@@ -1,7 +1,10 @@
 """Reads what earlier releases stored, in the form that this one uses."""
 
+import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from agent.model.entry import Entry, PodEntries
 from agent.model.names import MEMORY
@@ -9,6 +12,7 @@ from agent.policy.history import day, week
 from agent.store import statefile
 from cgroups.knobs import DISK_CAPS, Knob
 from cgroups.model import Group, PodGroups, ProcessId
+from kube.quantity import INT64_MAX
 
 _PROCESSES_FILE_NAME = "processes.json"
 _BUCKETS_AN_HOUR = week.HOUR_S // day.BUCKET_S
@@ -25,6 +29,11 @@ class _ProcessesVersion1(statefile.Versioned):
     boot_id: str
     stopped: dict[str, frozenset[ProcessId]]
     yielding: frozenset[str] = frozenset()
+
+
+class _WeekVersion1(statefile.Versioned):
+    saved_at: float
+    memory_peaks: list[Annotated[int, Meta(ge=0, le=INT64_MAX)]]
 
 
 def ledger_of_version_1(path: Path, boot_id: str) -> dict[str, Any]:
@@ -60,8 +69,16 @@ def entries_of(group: Group, pod: PodGroups, recorded: PodEntries) -> dict[Knob,
     return entries
 
 
+def week_of_version_1(path: Path) -> week.Week | None:
+    """It does not say how long a peak lasted, so each is taken to have lasted."""
+    if (found := statefile.load(path, _WeekVersion1, 1)) is None:
+        return None
+    return week.restored(found.memory_peaks, found.memory_peaks, time.time() - found.saved_at)
+
+
 def week_from(last_day: day.Day) -> week.Week:
     """The week of a node on which only a day of history was kept."""
     peaks = memory.peaks if (memory := last_day.histories.get(MEMORY)) else ()
     ends = range(len(peaks), 0, -_BUCKETS_AN_HOUR)
-    return week.restored([max(peaks[max(0, end - _BUCKETS_AN_HOUR) : end]) for end in ends][::-1])
+    hours = [max(peaks[max(0, end - _BUCKETS_AN_HOUR) : end]) for end in ends][::-1]
+    return week.restored(hours, hours)

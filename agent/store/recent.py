@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agent.model.causes import ServiceNeedsMemory
 from agent.policy.history.day import Day
+from agent.policy.history.replicas import Replicas
 from agent.policy.history.week import Week
 from agent.policy.memory.reserve import ShortageState
 from agent.policy.memory.room import RoomState
@@ -34,6 +35,7 @@ class _Content(statefile.Versioned):
     kept_until: float | None
     kept_for: frozenset[str]
     cause: ServiceNeedsMemory | None
+    replicas: Replicas = Replicas()
 
 
 class RecentFile:
@@ -47,6 +49,8 @@ class RecentFile:
         found = self._path and statefile.load(self._path, _Content, _VERSION)
         if not found or found.boot_id != self._boot_id:
             return state
+        if len(found.week.lasting) != len(found.week.hours):  # week.json has the whole of it.
+            return state
         room = RoomState(
             found.requests,
             found.arrivals,
@@ -54,7 +58,7 @@ class RecentFile:
             kept_for=found.kept_for,
             cause=found.cause,
         )
-        offer = OfferState(found.day, found.week, found.idle)
+        offer = OfferState(found.day, found.week, found.idle, replicas=found.replicas)
         return replace(state, offer=offer, shortage=ShortageState(room=room))
 
     def keep(self, state: State) -> None:
@@ -65,7 +69,7 @@ class RecentFile:
         if (news := (offer.sampled_at, room.cause is None, room.kept_for)) == self._saved:
             return
         self._saved, until = news, room.kept_until if math.isfinite(room.kept_until) else None
-        kept = room.requests, room.arrivals, until, room.kept_for, room.cause
+        kept = room.requests, room.arrivals, until, room.kept_for, room.cause, offer.replicas
         content = _Content(_VERSION, self._boot_id, offer.day, offer.week, offer.idle, *kept)
         with contextlib.suppress(OSError):  # The ledger and the history report a full disk.
             statefile.save(self._path, content, durable=False)

@@ -42,7 +42,7 @@ def holding_of(pod: Pod) -> Holding | None:
     metadata = pod.metadata
     if not pod.spec.node_name or CARDS_ANNOTATION not in metadata.annotations or has_let_go(pod):
         return None
-    reference = Reference("Pod", metadata.name, metadata.namespace, metadata.uid)
+    reference = metadata.reference("Pod")
     is_labelled = metadata.labels.get(DESCHEDULE_LABEL) == "gpu"
     return Holding(reference, pod.spec.node_name, grant_in(pod), is_labelled)
 

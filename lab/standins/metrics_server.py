@@ -1,4 +1,4 @@
-"""metrics-server's NodeMetrics: `with MetricsServer().registered(cluster) as server:`."""
+"""metrics-server's readings: `with MetricsServer().registered(cluster) as server:`."""
 
 import time
 
@@ -12,6 +12,7 @@ class MetricsServer(AggregatedApi):
 
     def __init__(self) -> None:
         super().__init__()
+        self.pods: list[Json] = []  # PodMetrics, which it lists whatever the selector.
         self._nodes: dict[str, tuple[dict[str, str], float | None]] = {}
 
     def set(self, node: str, at: float | None = None, **usage: str) -> None:
@@ -23,9 +24,13 @@ class MetricsServer(AggregatedApi):
 
     def resources(self) -> list[Json]:
         names = {"name": "nodes", "singularName": "", "kind": "NodeMetrics"}
-        return [{**names, "namespaced": False, "verbs": ["list"]}]
+        pods = {"name": "pods", "singularName": "", "kind": "PodMetrics", "namespaced": True}
+        return [{**names, "namespaced": False, "verbs": ["list"]}, {**pods, "verbs": ["list"]}]
 
     def answer_below(self, path: str, request: Request) -> Reply:
+        if path.endswith("/pods"):
+            kind = {"kind": "PodMetricsList", "apiVersion": self.group_version}
+            return Reply({**kind, "metadata": {}, "items": self.pods})
         if path != "nodes":
             return Reply(status=404)
         items = [

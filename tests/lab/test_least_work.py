@@ -105,6 +105,7 @@ def test_a_restart_changes_no_offer(cluster, node, agent):
     cluster.wait_until(
         lambda: node.allocatable(names.BATCH_MEMORY) < first - 450 * MIB, 60, "a peak"
     )
+    time.sleep(20)  # A peak that is a fifth of the history still counts.
     cluster.delete("Pod", spike["metadata"]["name"])
     node.start(workloads.pod("idle", requests={"memory": "1000Mi"}))
     most = first - 1400 * MIB

@@ -90,7 +90,7 @@ def test_no_victim_is_taken_for_what_a_terminating_or_vanished_pod_frees():
     assert (names(order), order.needed) == (["staying"], 10)
 
 
-@pytest.mark.parametrize(("own", "granted"), [(0, 1), (5, 5), (600, 30)])
+@pytest.mark.parametrize(("own", "granted"), [(0, 1), (5, 5), (600, 600), (9000, 3600)])
 def test_the_pods_own_grace_period_holds_up_to_the_cap(own, granted):
     (order,) = pressured([batch_pod(terminationGracePeriodSeconds=own)]).run(1, cpu=BUSY).evictions
     assert order.candidates[0].grace_period_s == granted

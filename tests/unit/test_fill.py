@@ -8,6 +8,7 @@ import pytest
 
 from agent.model.snapshot import HostMemory, Snapshot, Usage
 from agent.policy.cpu.back_off import BackOffState
+from agent.policy.decide import outlook
 from agent.policy.history import week
 from agent.policy.options import Feature, Options
 from agent.store.history import HistoryFile
@@ -203,11 +204,59 @@ def test_the_week_survives_a_restart_and_starts_from_the_first_releases_day(tmp_
     node = Filled().live(3 * 3600, memory=25, step_s=600).live(600, memory=50, step_s=600)
     HistoryFile(tmp_path).close(node.state.offer)
     assert HistoryFile(tmp_path).load().week.hours == (4 * GIB, 4 * GIB, 8 * GIB)
-    assert json.loads((tmp_path / "week.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "week.json").read_text())["version"] == 2
 
 
 def test_a_week_keeps_its_days_over_a_stop():
     hours = [1] * 60 + [9] + [1] * 107
-    assert week.restored(hours).predicted == 1
-    assert week.restored(hours, missed_s=40 * 3600).predicted == 9
-    assert week.restored(hours, missed_s=200 * 3600).hours == ()
+    assert week.restored(hours, hours).predicted == 1
+    assert week.restored(hours, hours, missed_s=40 * 3600).predicted == 9
+    assert week.restored(hours, hours, missed_s=200 * 3600).hours == ()
+
+
+def settled(percent=15):
+    return Filled().live(26 * 3600, memory=percent, step_s=300)
+
+
+def spike(node, seconds=40, calm_s=60):
+    return node.live(seconds, memory=70).live(calm_s, memory=15)
+
+
+def test_one_spike_closes_the_node_neither_for_the_day_nor_a_week_later():
+    node = settled()
+    assert node.live(40, memory=70).memory_percent == 15
+    assert node.live(20, memory=15).live(600, memory=15).memory_percent == 70
+    offers = {node.live(3600, memory=15, step_s=300).memory_percent for _ in range(8 * 24)}
+    assert offers == {70}
+
+
+def test_a_peak_counts_for_as_long_as_it_has_lasted_or_if_it_recurs():
+    assert spike(settled().live(600, memory=15)).memory_percent == 70
+    node = spike(settled().live(600, memory=15), seconds=180)
+    assert (node.memory_percent, node.live(600, memory=15).memory_percent) == (15, 70)
+    assert spike(settled(), seconds=700, calm_s=7200).memory_percent == 15
+
+    node = settled()
+    assert [spike(node, calm_s=1200).memory_percent for _ in range(3)] == [70, 70, 15]
+    node = settled()
+    daily = [spike(node).live(86_100, memory=15, step_s=300).memory_percent for _ in range(3)]
+    assert daily == [70, 15, 15]
+
+
+def test_a_new_node_sells_in_its_first_quarter_of_an_hour_whatever_its_services_took_to_start():
+    node = Filled().live(10)
+    node.pods = [pod("web", containers=[container(requests={"memory": "14Gi"})])]
+    assert node.live(60, memory=80).memory_percent == 0
+    assert node.live(840, memory=45).memory_percent == 29
+
+
+def test_the_offer_says_when_it_expects_to_rise():
+    node = spike(settled(), seconds=700, calm_s=6 * 3600)
+    snapshot = Snapshot(node.now, node.view, ())
+    situation, offered = (
+        situation_of(node.view, node.config, FILL),
+        node.view.capacity[BATCH_MEMORY],
+    )
+    (rise,) = outlook(snapshot, situation, node.state, "memory", offered)
+    assert rise.in_seconds == 20 * 3600 and round(100 * rise.offered / SIZE) == 70
+    assert node.live(rise.in_seconds, memory=15, step_s=300).memory_percent == 70

@@ -23,7 +23,6 @@ MIB = 2**20
 SIZE_MIB, RESERVE_MIB, TICK_S = 3072, 256, 0.05
 SERVICE = pod("service", containers=[container(requests={"memory": "2800Mi"})])
 BUDGET = ApiError("budget", 429, causes=frozenset({"DisruptionBudget"}))
-EVICTED = {"deletionTimestamp": "now", "deletionGracePeriodSeconds": 2}
 
 
 @dataclass
@@ -57,7 +56,7 @@ class World:
                 is_over=draw.random() < 0.3,
                 is_guarded=has_budgets and draw.random() < 0.5,
                 answer_s=draw.choice([0, 0, 0.4, 1, 3]),
-                exit_s=draw.uniform(0.1, 3),
+                exit_s=draw.choice([draw.uniform(0.1, 3), 25]),
             )
             for name in "abcdefghij"[:count]
         }
@@ -69,11 +68,12 @@ class World:
 
     def create(self, path, body):
         job, answered = self.jobs[body["metadata"]["name"]], threading.Event()
+        grace_s = body["deleteOptions"]["gracePeriodSeconds"]
         self.asked[job.name] = self.now + job.answer_s, answered
         answered.wait()
         if job.is_guarded:
             raise BUDGET
-        job.show(**EVICTED)
+        job.show(deletionTimestamp="now", deletionGracePeriodSeconds=grace_s)
         job.ends_at = min(job.ends_at, self.now + job.exit_s)
 
     def run(self):

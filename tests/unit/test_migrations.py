@@ -58,6 +58,7 @@ def test_the_history_opens_and_a_week_starts_from_the_day(release, state):
     history = HistoryFile(state).load()
     assert history.day.histories["cpu"].peaks == (100,) * 288
     assert history.week.hours == (MIB,) * (167 if release == SECOND else 23) + (2 * MIB,)
+    assert history.week.lasting == history.week.hours and history.week.predicted == 2 * MIB
 
 
 def test_the_configuration_the_address_and_the_decisions_open(release, state):

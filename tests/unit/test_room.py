@@ -131,7 +131,7 @@ def test_an_evicted_pod_is_killed_when_the_service_cannot_wait_out_its_grace(gra
     for held in (GIB, 5 * GIB):
         online = {"cc": MemoryUse(held, held, 0)}
         n.run(1, short=Memory(8 * GIB - held, batch, online=online))
-    assert n.state.emergency.kills.keys() == {"aa"} and not n.state.shortage.clamps
+    assert n.state.emergency.kills.keys() == n.state.shortage.clamps.keys() == {"aa"}
 
 
 @pytest.mark.parametrize(("shared_gib", "evicts"), [(4, True), (0, False)])

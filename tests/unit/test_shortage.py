@@ -39,11 +39,11 @@ def test_a_dip_into_the_reserve_stops_growth_and_evicts_nothing():
     assert not (n.orders or n.view.tainted or n.state.shortage.clamps)
 
 
-def test_staying_in_the_reserve_taints_and_evicts_with_a_short_grace():
+def test_staying_in_the_reserve_taints_and_evicts_with_the_pods_own_grace():
     n = FakeClockNode(pods=[pod("big", "BE"), pod("small", "BE"), pod("online")])
     assert not victims(n.run(3, short=short(900, big=4000, small=10)))
     plan = n.run(3, short=short(800, big=4000, small=10))
-    assert victims(plan) == [("big", 2), ("small", 2)] and n.view.tainted
+    assert victims(plan) == [("big", 30), ("small", 30)] and n.view.tainted
     assert plan.evictions[0].needed // MIB == 838
 
 
@@ -51,7 +51,7 @@ def test_memory_counts_as_freed_only_once_measured():
     n = FakeClockNode(pods=[leaving("big", 2), pod("small", "BE")])
     assert not victims(n.run(9, short=short(800, big=4000, small=10)))
     assert n.state.shortage.clamps.keys() == {"big", "small"}
-    assert victims(n.run(1, short=short(800, big=4000, small=10))) == [("small", 2)]
+    assert victims(n.run(1, short=short(800, big=4000, small=10))) == [("small", 30)]
     n.run(1, short=short(1600, small=10))
     assert n.state.shortage.clamps
     n.run(1, short=short(1700, small=10))
@@ -122,9 +122,10 @@ def test_the_last_resort_gets_past_a_pod_that_keeps_its_memory(first):
     assert n.state.emergency.kills.keys() == {"a", "b"}
 
 
-def test_a_pod_that_is_leaving_slowly_is_hurried_first():
+def test_a_pod_that_is_leaving_slowly_is_hurried_only_when_memory_is_nearly_out_and_then_first():
     n = FakeClockNode(pods=[pod("big", "BE"), leaving("slow", 600)])
-    assert victims(n.run(3, short=short(800, big=4000, slow=1000))) == [("slow", 2), ("big", 2)]
+    assert not victims(n.run(100, short=short(800, big=4000, slow=1000)))
+    assert victims(n.run(1, short=short(400, big=4000, slow=1000))) == [("slow", 2), ("big", 2)]
 
 
 def test_a_hurried_pod_that_outlives_its_grace_is_killed_before_another_goes():

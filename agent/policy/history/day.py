@@ -9,9 +9,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from agent.model.memo import remember_last
 from agent.model.names import CPU, MEMORY
 from agent.model.snapshot import Amounts, Snapshot
 from agent.model.workload import Workload
+from agent.policy.history import replicas
+from agent.policy.history.replicas import Replicas
 
 BUCKET_S = 300
 BUCKETS = 288  # A day.
@@ -21,6 +24,7 @@ _PERCENTILE, _SIGMAS = 95, 3
 # Eviction takes a minute of high CPU use, so a shorter spike needs no room kept for it.
 _CPU_SMOOTHING_S = 20
 _CHARGE_FADES_S = 600
+_RECURRENCES, _BUCKETS_APART = 3, 3
 
 
 class History(Struct, frozen=True):
@@ -49,7 +53,7 @@ def restored(peaks: Mapping[str, Sequence[int]], missed_s: float = 0) -> Day:
     return Day(histories)
 
 
-def advance(state: Day, snapshot: Snapshot, online: Amounts) -> Day:
+def advance(state: Day, snapshot: Snapshot, online: Amounts, expected: Replicas) -> Day:
     now, histories = snapshot.now, dict(state.histories)
     for resource, amount in online.items():
         histories[resource] = _sampled(histories.get(resource) or History(), resource, amount, now)
@@ -59,7 +63,7 @@ def advance(state: Day, snapshot: Snapshot, online: Amounts) -> Day:
         # A history that was restored has measured the pods that are already running.
         earlier = {p.uid: now - _CHARGE_FADES_S for p in pods if p.running_ids and state.histories}
     since = {p.uid: earlier.get(p.uid, now) for p in pods if p.running_ids or p.uid in earlier}
-    return Day(histories, since, charges(snapshot, pods, since) if pods else {})
+    return Day(histories, since, charges(snapshot, since, expected) if pods else {})
 
 
 def predicted(state: Day, resource: str) -> int | None:
@@ -68,6 +72,18 @@ def predicted(state: Day, resource: str) -> int | None:
     if history is None or history.open_since is None:
         return None
     return max(history.predicted, history.open_peak)
+
+
+@remember_last
+def recurring(peaks: tuple[int, ...]) -> int:
+    """The highest level that use has reached on three separate occasions."""
+    occasions: list[int] = []
+    for index in sorted(range(len(peaks)), key=peaks.__getitem__, reverse=True):
+        if all(abs(index - each) >= _BUCKETS_APART for each in occasions):
+            occasions.append(index)
+            if len(occasions) == _RECURRENCES:
+                return peaks[index]
+    return 0
 
 
 def _after_gap(peaks: tuple[int, ...], missed_s: float) -> tuple[int, ...]:
@@ -106,15 +122,26 @@ def _predict(peaks: tuple[int, ...]) -> int:
     return max(levels[0] + rise, *peaks[-_RECENT_BUCKETS:], *yesterday)
 
 
-def charges(snapshot: Snapshot, pods: Sequence[Workload], since: Mapping[str, float]) -> Amounts:
-    """A new pod's requests, which fade as its use shows in the history."""
-    cpu = memory = 0.0
+def charges(snapshot: Snapshot, since: Mapping[str, float], expected: Replicas) -> Amounts:
+    """What new pods are still to take, which fades as their use shows in the history."""
+    cpu, memory = 0.0, float(fallen_back_bytes(snapshot))
     has_exclusive_cores = snapshot.usage is not None and snapshot.usage.has_exclusive_cores
-    for pod in pods:
+    for pod in snapshot.roster.live_online:
         weight = 1 - (snapshot.now - since.get(pod.uid, snapshot.now)) / _CHARGE_FADES_S
         if weight > 0:
-            memory += pod.memory.request_bytes * weight
+            memory += replicas.still_to_take(expected, snapshot, pod, _held(snapshot, pod)) * weight
             # Exclusive cores count as online use from the start.
             if not (has_exclusive_cores and pod.qos_class == "Guaranteed"):
                 cpu += pod.cpu_request_millicores * weight
     return {CPU: round(cpu), MEMORY: round(memory)}
+
+
+def fallen_back_bytes(snapshot: Snapshot) -> int:
+    """What batch work holds in ordinary pods, since it found no batch capacity."""
+    return sum(_held(snapshot, pod) for pod in snapshot.pods if pod.has_fallen_back)
+
+
+def _held(snapshot: Snapshot, pod: Workload) -> int:
+    """A job that is not measured yet counts as full, or its use would pass for the services'."""
+    guess = pod.memory.request_bytes if pod.has_fallen_back and pod.running_ids else 0
+    return snapshot.online_memory.held.get(pod.uid, guess)

@@ -1,6 +1,9 @@
-"""Whom to evict when memory is about to run out."""
+"""Whom to evict while memory is short, and with how much notice.
 
-from collections.abc import Mapping
+A pod gets its own grace period. Only those whose memory is needed within seconds are hurried.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import replace as replace_fields
 
 from msgspec import Struct
@@ -8,7 +11,7 @@ from msgspec.structs import replace
 
 from agent.model.names import MEMORY
 from agent.model.plan import EvictionOrder
-from agent.model.snapshot import Memory
+from agent.model.snapshot import LeavingSince, Memory
 from agent.model.workload import Workload
 from agent.policy import victims
 from agent.policy.given import Given
@@ -31,8 +34,7 @@ class EmergencyState(Struct, frozen=True):
     ordered_at: float | None = None
     unmet_since: float | None = None  # Orders have been given since then, and more must go.
     kills: Kills = {}
-    # By a pod's UID and its grace period, so that a pod that is hurried starts anew.
-    leaving_since: Mapping[tuple[str, int], float] = {}
+    leaving_since: LeavingSince = {}
     # What each leaving pod held at the last tick. The node's own figure can lag behind a pod's.
     awaited: Mapping[str, int] = {}
 
@@ -51,14 +53,15 @@ def advance(
     earlier_kills = kills.remembered(state.kills, now)
     if (memory := snapshot.memory) is None or short.cause is None:
         return EmergencyState(kills=earlier_kills) if earlier_kills else NO_EMERGENCY
-    keys = ((pod.uid, pod.grace_period_s) for pod in snapshot.roster.leaving_batch)
-    since = {key: state.leaving_since.get(key, now) for key in keys}
+    since = snapshot.leaving_since(state.leaving_since)
     state = replace(state, leaving_since=since, kills=earlier_kills)
-    needed, use = _need(given, memory, short)
-    going = {uid: use.pop(uid, 0) for uid in _going(state, given)}
-    earlier = {uid: size for uid, size in state.awaited.items() if uid not in use}
-    needed -= sum(max(going.get(uid, 0), earlier.get(uid, 0)) for uid in {*going, *earlier})
-    if order := _order(given, short, hogs, departures, use, needed):
+    order = None
+    for grace_s, needed, use in _needs(given, memory, short):
+        going = {uid: use.pop(uid, 0) for uid in _going(state, given, grace_s)}
+        earlier = {uid: size for uid, size in state.awaited.items() if uid not in use}
+        needed -= sum(max(going.get(uid, 0), earlier.get(uid, 0)) for uid in {*going, *earlier})
+        order = order or _order(given, short, hogs, departures, use, needed, grace_s)
+    if order:
         # A pod that holds its memory after a kill has files, or has been started again.
         in_turn = sorted(order.candidates, key=lambda each: each.reference.uid in earlier_kills)
         order = replace_fields(order, candidates=tuple(in_turn))
@@ -79,26 +82,44 @@ def advance(
     return state
 
 
-def _need(given: Given, memory: Memory, short: ShortageState) -> tuple[int, dict[str, int]]:
-    """How much must be freed, and how much of that each BE pod would free in time."""
-    enough = reserve_bytes(given.snapshot.node, given.config.memory_qos) * RELIEVED_FROM
-    needed = enough - memory.available_bytes if short.is_lasting else 0
-    if short.room.lacking_bytes <= needed:
-        return needed, {uid: each.working_set_bytes for uid, each in memory.pods.items()}
-    return short.room.lacking_bytes, {
-        uid: max(0, each.held_bytes - each.shared_bytes * short.room.is_too_soon_for_files)
-        for uid, each in memory.pods.items()
-    }
+def _needs(
+    given: Given, memory: Memory, short: ShortageState
+) -> Iterator[tuple[int, int, dict[str, int]]]:
+    """Grace periods, each with how much must be freed within it, and what each pod would free."""
+    node, section, room = given.snapshot.node, given.config.evicting, short.room
+    reserve, available = reserve_bytes(node, given.config.memory_qos), memory.available_bytes
+
+    def need(for_reserve: int, for_room: int, frees_files: bool) -> tuple[int, dict[str, int]]:
+        if for_room <= for_reserve:
+            return for_reserve, {uid: each.working_set_bytes for uid, each in memory.pods.items()}
+        return for_room, {
+            uid: max(0, each.held_bytes - (0 if frees_files else each.shared_bytes))
+            for uid, each in memory.pods.items()
+        }
+
+    least = min(reserve, default_reserve_bytes(node))  # A mistaken setting is to hurry nobody.
+    for_reserve = least - available if available < least // 2 else 0
+    in_all = reserve * RELIEVED_FROM - available if short.is_lasting else 0
+    # A pod that stays would be lost too if it were kept stopped for all of another's grace period.
+    now, patience_s = given.snapshot.now, given.config.memory_qos.max_stop_s / 2
+    staying = (short.clamps.get(uid) for uid in given.snapshot.roster.live_batch_uids)
+    if any(clamp and clamp.is_over(now, patience_s) for clamp in staying):
+        for_reserve = max(for_reserve, in_all)
+    if for_reserve or room.urgent_bytes:
+        urgent = need(for_reserve, room.urgent_bytes, not room.is_too_soon_for_files)
+        yield section.emergency_grace_period_s, *urgent
+    yield section.max_grace_period_s, *need(in_all, room.lacking_bytes, True)
 
 
-def _going(state: EmergencyState, given: Given) -> set[str]:
-    """The UIDs of the pods whose memory is about to be free."""
-    snapshot, grace_s = given.snapshot, given.config.evicting.emergency_grace_period_s
+def _going(state: EmergencyState, given: Given, grace_s: int) -> set[str]:
+    """The UIDs of the pods whose memory will be free within that grace period."""
+    snapshot, shortest_s = given.snapshot, given.config.evicting.emergency_grace_period_s
     return {uid for uid, kill in state.kills.items() if kill.is_under_way(snapshot.now)} | {
         pod.uid
         for pod in snapshot.roster.leaving_batch
-        if not _is_unhurried(pod, grace_s)
-        and snapshot.now - state.leaving_since[pod.uid, pod.grace_period_s] < grace_s + TEARDOWN_S
+        if not _is_unhurried(pod, max(grace_s, shortest_s))
+        and snapshot.now - state.leaving_since[pod.uid, pod.grace_period_s]
+        < (pod.grace_period_s if pod.terminating and not pod.finished else shortest_s) + TEARDOWN_S
     }
 
 
@@ -113,8 +134,9 @@ def _order(
     departures: Departures,
     use: Mapping[str, int],
     needed: int,
+    grace_s: int,
 ) -> EvictionOrder | None:
-    snapshot, grace_s = given.snapshot, given.config.evicting.emergency_grace_period_s
+    snapshot = given.snapshot
     assert snapshot.memory and short.cause
     staying = [pod for pod in snapshot.roster.live_batch if pod.uid in use]
     ranked = victims.ranked(staying, use, grace_s, snapshot.work_s, MEMORY, hogs.uids)

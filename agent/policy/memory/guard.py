@@ -60,7 +60,8 @@ def advance(given: Given, state: State) -> State:
     if is_on(node, snapshot.pods, config, options, active):
         window_s = config.evicting.monitor_interval_s * config.evicting.high_usage_count_limit
         found = hogs.advance(state.hogs, snapshot, window_s)
-        short = reserve.advance(state.shortage, snapshot, config, bool(found.uids))
+        expected = state.offer.replicas
+        short = reserve.advance(state.shortage, snapshot, config, expected, bool(found.uids))
     if state.emergency.kills or (
         short.since is not None
         and Feature.EVICTION in options.supported
@@ -101,7 +102,7 @@ def added(plan: Plan, snapshot: Snapshot, state: State) -> Plan:
             if kill.reason is not Reason.NO_TIME:
                 what, event = "Its processes were killed", EventReason.KILLED_FOR_MEMORY
                 told.append(warning(pod.reference, event, what, kill.reason.value))
-    if short.clamps:
+    if short.clamps and short.low_since is not None:
         what = "BE pods may not grow"
         told.append(
             warning(snapshot.node.reference, EventReason.MEMORY_SHORT, what, short.cause or "")

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from agent.model.plan import EvictionOrder
-from agent.model.snapshot import Snapshot
+from agent.model.snapshot import LeavingSince, Snapshot
 from agent.policy import victims
 from agent.policy.given import Given
 from agent.policy.memory import room
@@ -50,7 +50,7 @@ def due(
     order: EvictionOrder | None,
     leaking: Set[str],
     is_late: bool,
-    leaving_since: Mapping[tuple[str, int], float],
+    leaving_since: LeavingSince,
 ) -> dict[str, Kill]:
     """`is_late` says that the order has had its chance to be carried out."""
     snapshot, now, time_left_s = given.snapshot, given.snapshot.now, short.room.time_left_s

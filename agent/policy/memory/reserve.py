@@ -1,6 +1,6 @@
 """Keeps a reserve of memory: reclaims BE pods' cache, then stops them growing while it is short."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from agent.config.sections import Config, MemoryQos
@@ -8,8 +8,9 @@ from agent.model.causes import MemoryShort, ReserveTouched
 from agent.model.names import MEMORY
 from agent.model.node import NodeView
 from agent.model.plan import Reclaim
-from agent.model.snapshot import Memory, Snapshot
+from agent.model.snapshot import Snapshot
 from agent.model.workload import Workload
+from agent.policy.history.replicas import Replicas
 from agent.policy.memory import clamp, room
 from agent.policy.memory.clamp import Clamp
 from agent.policy.memory.room import RoomState
@@ -51,7 +52,7 @@ def default_reserve_bytes(node: NodeView) -> int:
 
 
 def advance(
-    state: ShortageState, snapshot: Snapshot, config: Config, has_hog: bool
+    state: ShortageState, snapshot: Snapshot, config: Config, expected: Replicas, has_hog: bool
 ) -> ShortageState:
     """Only a measurement ends a shortage: an eviction that was granted has freed nothing yet."""
     memory, reserve = snapshot.memory, reserve_bytes(snapshot.node, config.memory_qos)
@@ -64,7 +65,7 @@ def advance(
         clamps = {u: c for u, c in state.clamps.items() if not c.is_over(now, max_stop_s)}
         return replace(state, clamps=clamps, is_settling=False)
     margin = min(reserve, default_reserve_bytes(snapshot.node))
-    needed = room.advance(state.room, snapshot, margin)
+    needed = room.advance(state.room, snapshot, expected, margin)
     if memory is None or not has_batch:
         return ShortageState(room=needed)
     since = now if state.since is None else state.since
@@ -72,13 +73,17 @@ def advance(
     was_lasting = state.is_lasting or (state.since is None and bool(snapshot.stopped))
     if memory.available_bytes >= reserve * (RELIEVED_FROM if was_lasting else 1):
         if needed.lacking_bytes:
-            return ShortageState(since, cause=needed.cause, room=needed)
+            # Evicted pods may need some memory to save their work, but not what the service does.
+            leaving = {p.uid for p in snapshot.roster.leaving_batch if p.terminating}
+            spare = max(reserve // 4, (memory.available_bytes - reserve) // 2)
+            clamps = _clamps(state.clamps, snapshot, leaving, spare, reserve, max_stop_s)
+            return ShortageState(since, clamps=clamps, cause=needed.cause, room=needed)
         return ShortageState(room=needed)
 
     low_since = now if state.low_since is None else state.low_since
     is_deep = memory.available_bytes < reserve // 2
     is_lasting = was_lasting or is_deep or has_hog or now - low_since >= _PATIENCE_S
-    clamps = _clamps(state.clamps, snapshot, memory, reserve, max_stop_s)
+    clamps = _clamps(state.clamps, snapshot, memory.pods.keys(), reserve // 4, reserve, max_stop_s)
     cause: MemoryShort | None = needed.cause
     if not needed.lacking_bytes:
         earlier = state.cause if state.low_since is not None else None
@@ -93,20 +98,28 @@ def may_hold_memory(pod: Workload) -> bool:
 
 
 def _clamps(
-    earlier: Mapping[str, Clamp], snapshot: Snapshot, memory: Memory, reserve: int, max_stop_s: int
+    earlier: Mapping[str, Clamp],
+    snapshot: Snapshot,
+    uids: Set[str],
+    spare_bytes: int,
+    reserve: int,
+    max_stop_s: int,
 ) -> dict[str, Clamp]:
-    """Together the pods may still take a quarter of the reserve, and the larger ones more of it."""
-    total = max(1, sum(use.held_bytes for use in memory.pods.values()))
+    """Together these pods may still take `spare_bytes`, and the larger ones more of it."""
+    memory = snapshot.memory
+    assert memory
+    pods = {uid: use for uid, use in memory.pods.items() if uid in uids}
+    total = max(1, sum(use.held_bytes for use in pods.values()))
     leaving = {pod.uid for pod in snapshot.roster.leaving_batch}
     clamps, step = {}, max(_SMALLEST_ROOM_BYTES, reserve // 8)
-    for uid, use in memory.pods.items():
+    for uid, use in pods.items():
         if uid in earlier:
             processes = memory.processes.get(uid, {})
             # A stopped process could not act on its SIGTERM.
             stop_s = 0 if uid in leaving else max_stop_s
             clamps[uid] = clamp.advance(earlier[uid], snapshot.now, use, processes, step, stop_s)
         else:
-            share = reserve // 8 * use.held_bytes // total + reserve // 8 // len(memory.pods)
+            share = spare_bytes // 2 * use.held_bytes // total + spare_bytes // 2 // len(pods)
             stopped = snapshot.stopped.get(uid, frozenset())
             clamps[uid] = Clamp(
                 use.held_bytes + max(_SMALLEST_ROOM_BYTES, share),

@@ -1,7 +1,7 @@
 """Finds out how much memory online pods are about to take of what they requested.
 
-Unused requests are what Pumice sells, so they count only at two moments: when a pod arrives whose
-request does not fit beside present use, and when one grows so fast that memory would run out
+Unused requests are what Pumice sells, so they count only at two moments: when a pod arrives that is
+expected to need more than is free, and when one grows so fast that memory would run out
 before an eviction could free any.
 """
 
@@ -14,6 +14,7 @@ from agent.model.memo import remember_last
 from agent.model.names import MEMORY
 from agent.model.snapshot import Memory, Snapshot
 from agent.model.workload import Workload
+from agent.policy.history.replicas import Replicas, requests_of, still_to_take
 
 # How soon memory comes back from killed processes, and from a tmpfs that kubelet has to unmount.
 _PROCESSES_GO_S, FILES_GO_S = 1, 5
@@ -45,6 +46,7 @@ class RoomState:
     kept_for: frozenset[str] = frozenset()  # Nor while one of these pods is new.
     cause: ServiceNeedsMemory | None = None  # Set while room is kept. No memory is sold then.
     lacking_bytes: int = 0
+    urgent_bytes: int = 0  # The part of that which can't wait for a grace period.
     time_left_s: float = math.inf  # Until memory runs out, if the growing pods go on.
     is_too_soon_for_files: bool = False  # Only killing processes frees that in time.
 
@@ -59,8 +61,16 @@ def needs_reading(state: RoomState, pods: tuple[Workload, ...]) -> bool:
     return bool(state.cause) or state.is_following_growth or _has_news(state.requests, pods)
 
 
-def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomState:
-    """`margin_bytes` are freed on top of a new pod's request, once anything has to be."""
+def kept_for_s(state: RoomState, now: float) -> float:
+    """How much longer room is kept, if the new pods start now."""
+    ends = (state.arrivals[uid][1] + _START_UP_S for uid in state.kept_for & state.arrivals.keys())
+    return max((state.kept_until, *ends)) - now if state.cause else 0
+
+
+def advance(
+    state: RoomState, snapshot: Snapshot, expected: Replicas, margin_bytes: int
+) -> RoomState:
+    """`margin_bytes` are freed on top of what a new pod needs, once anything has to be."""
     now, memory, requests = snapshot.now, snapshot.memory, requests_of(snapshot.pods)
     if not (state.arrivals or needs_reading(state, snapshot.pods) or (memory and memory.online)):
         return state
@@ -68,7 +78,7 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
     known = state.requests
     if known is None:
         known = {uid: requests[uid] for uid, pod in pods.items() if _has_started(pod)}
-    new = _new(known, snapshot, pods)
+    new = [uid for uid in _new(known, snapshot, pods) if uid in (expected.spare or ())]
     arrivals = {
         uid: (arrived_at, waited_at if _is_running(pods[uid]) else now)
         for uid, (arrived_at, waited_at) in state.arrivals.items()
@@ -91,7 +101,7 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
     rates = {uid: rate for uid, rate in (growth.rates or {}).items() if unfilled.get(uid, 0) > 0}
     obtainable = memory.obtainable_bytes
 
-    def expected(within_s: int) -> dict[str, int]:
+    def growing_by(within_s: int) -> dict[str, int]:
         """A burst says little, so each second ahead adds no more than has been taken so far."""
         return {
             uid: min(unfilled[uid], int(min(rate, growth.grown[uid]) * within_s))
@@ -100,10 +110,15 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
 
     files = sum(use.shared_bytes for use in memory.pods.values())
     without_files = obtainable + sum(use.held_bytes for use in memory.pods.values()) - files
-    needs_files = files > margin_bytes // 4 and sum(expected(FILES_GO_S).values()) > without_files
-    growing = expected(FILES_GO_S if needs_files else _PROCESSES_GO_S)
+    needs_files = files > margin_bytes // 4 and sum(growing_by(FILES_GO_S).values()) > without_files
+    growing = growing_by(FILES_GO_S if needs_files else _PROCESSES_GO_S)
     # An arrival that fitted has had its turn. From then on, only its growth counts.
-    awaited = {uid: max(0, unfilled.get(uid, 0)) for uid in arrivals} if new or is_kept else {}
+    awaited = {
+        uid: amount
+        for uid in (arrivals.keys() & online.keys() if new or is_kept else ())
+        if (amount := still_to_take(expected, snapshot, pods[uid], online[uid].held_bytes))
+        > growing.get(uid, 0)
+    }
     claims, margin_bytes = growing | awaited, margin_bytes if awaited else 0
     claimed = sum(claims.values())
     is_short = claimed > (obtainable - margin_bytes if state.lacking_bytes else obtainable)
@@ -121,16 +136,10 @@ def advance(state: RoomState, snapshot: Snapshot, margin_bytes: int) -> RoomStat
         cause=(state.lacking_bytes and state.cause)
         or ServiceNeedsMemory(pods[largest].reference, rate, claimed, obtainable),
         lacking_bytes=claimed + margin_bytes - obtainable,
+        urgent_bytes=max(0, sum(growing.values()) - obtainable) if growing else 0,
         time_left_s=max(0, obtainable) / sum(rates.values()) if runs_out and rates else math.inf,
-        is_too_soon_for_files=runs_out and not (needs_files or awaited),
+        is_too_soon_for_files=runs_out and not needs_files,
     )
-
-
-@remember_last
-def requests_of(pods: tuple[Workload, ...]) -> dict[str, int]:
-    """The memory request of each online pod that has one, by UID."""
-    online = (pod for pod in pods if not (pod.is_batch or pod.terminating or pod.finished))
-    return {pod.uid: pod.memory.request_bytes for pod in online if pod.memory.request_bytes}
 
 
 @remember_last

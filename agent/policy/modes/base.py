@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from msgspec.structs import asdict
@@ -12,8 +12,9 @@ from agent.model import wording
 from agent.model.explanation import Explanation, OfferExplained, TaintExplained, UseExplained
 from agent.model.names import CPU, MEMORY
 from agent.model.plan import EvictionOrder, NodeGoal, Offer
+from agent.model.summary import Prospect
 from agent.policy.given import Given
-from agent.policy.memory import reserve
+from agent.policy.memory import reserve, room
 from agent.policy.options import Feature, Options
 from agent.policy.pressure import headroom, relief
 from agent.policy.pressure.state import CALM, Thresholds
@@ -93,6 +94,19 @@ class Policy(ABC):
         if pressed and resource in pressed.scarce:
             return min(room, headroom.cap(pressed, resource) - (total - online))
         return room
+
+    def outlook(self, given: Given, state: State, resource: str) -> Iterator[Prospect]:
+        """When the offer is expected to rise, and to what."""
+        estimate, pressed, now = (
+            state.offer.latest.get(resource),
+            state.pressure,
+            given.snapshot.now,
+        )
+        wait_s = room.kept_for_s(state.shortage.room, now) if resource == MEMORY else 0
+        if pressed and pressed.is_closed and pressed.held_from is not None:
+            wait_s = max(wait_s, pressed.held_from + given.config.evicting.taint_hold_s - now)
+        if estimate and wait_s > 0:
+            yield Prospect(math.ceil(wait_s), estimate.value)
 
     def explain(self, given: Given, state: State, goal: NodeGoal | None) -> Explanation:
         return Explanation(

@@ -9,6 +9,7 @@ memory = ceiling - peak - an allowance while history is short - charges for new 
 """
 
 import math
+from collections.abc import Iterator
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from agent.config.sections import RESOURCES, Config, CpuLimits
 from agent.model.causes import OverCeiling
 from agent.model.names import CPU, MEMORY
 from agent.model.plan import EvictionOrder
+from agent.model.summary import Prospect
 from agent.model.wording import amount
 from agent.policy import caps, offer
 from agent.policy.cpu import starvation
@@ -34,6 +36,8 @@ from agent.policy.state import State
 # allowance shrinks to nothing over the first day.
 _UNSEEN_GROWTH_PERCENT, _UNSEEN_NODE_PERCENT = 25, 10
 _DEAD_BAND_PERCENT_OF_NODE = 1
+# In the first of these, only the charges for new pods and a recent spike have faded.
+_OUTLOOK_HOURS, _NEWS_FADES_S = (0, 1, *range(2, 27, 2)), 600
 _EVICTING = dict.fromkeys(RESOURCES, "BE pods are being evicted for memory")
 _STARVING = "BE pods were evicted, since online work leaves them no CPU"
 
@@ -134,6 +138,22 @@ class Fill(Policy):
             f"If that use is normal, raise {self.dials[MEMORY]}, or use another node",
         )
 
+    def outlook(self, given: Given, state: State, resource: str) -> Iterator[Prospect]:
+        yield from super().outlook(given, state, resource)
+        snapshot, past, now = given.snapshot, state.offer, state.offer.latest.get(MEMORY)
+        if resource != MEMORY or not isinstance(now, UnderCeiling) or MEMORY not in past.online:
+            return
+        used, size = past.online[MEMORY], snapshot.node.allocatable[MEMORY]
+        for hours in _OUTLOOK_HOURS:
+            calm = (used,) * (hours * HOUR_S // day.BUCKET_S)
+            last_day = (*past.day.histories[MEMORY].peaks, *calm)[-day.BUCKETS :]
+            peak = week.memory_peak(
+                week.after_calm(past.week, hours, used), last_day, snapshot, used
+            )
+            allowance = _allowance(peak, size, now.history_seconds + hours * HOUR_S)
+            later = UnderCeiling(now.ceiling, peak, allowance=allowance)
+            yield Prospect(hours * HOUR_S or _NEWS_FADES_S, later.value)
+
     def batch_capacity(self, given: Given, state: State, resource: str, online: int) -> int | None:
         estimate = state.offer.steady.get(resource)
         if not isinstance(estimate, UnderCeiling):
@@ -147,24 +167,30 @@ def _estimates(given: Given, state: OfferState) -> dict[str, Estimate]:
     if CPU in state.online and past.millicores is not None:
         found[CPU] = UnderCeiling(size[CPU], round(past.millicores))
     if MEMORY in state.online and past.open_since is not None:
-        peak = week.memory_peak(past, snapshot, state.online[MEMORY])
+        peak = week.memory_peak(
+            past, state.day.histories[MEMORY].peaks, snapshot, state.online[MEMORY]
+        )
         history_s = len(past.hours) * HOUR_S + int(snapshot.now - past.open_since)
-        unseen = max(peak * _UNSEEN_GROWTH_PERCENT, size[MEMORY] * _UNSEEN_NODE_PERCENT) // 100
         found[MEMORY] = UnderCeiling(
             ceiling=size[MEMORY] * given.config.fill.memory_ceiling_percent // 100,
             predicted=peak,
             charged=_charged(given, state),
-            allowance=unseen * max(0, DAY - history_s // HOUR_S) // DAY,
+            allowance=_allowance(peak, size[MEMORY], history_s),
             history_seconds=history_s,
         )
     return found
+
+
+def _allowance(peak: int, node_bytes: int, history_s: int) -> int:
+    unseen = max(peak * _UNSEEN_GROWTH_PERCENT, node_bytes * _UNSEEN_NODE_PERCENT) // 100
+    return unseen * max(0, DAY - history_s // HOUR_S) // DAY
 
 
 def _charged(given: Given, state: OfferState) -> int:
     """The pods that ran at the first sample are measured in it, and the allowance covers them."""
     first_at, running_since = state.week.started_at, state.day.running_since or {}
     since = {uid: -math.inf if at == first_at else at for uid, at in running_since.items()}
-    return day.charges(given.snapshot, given.snapshot.roster.live_online, since)[MEMORY]
+    return day.charges(given.snapshot, since, state.replicas)[MEMORY]
 
 
 def _evict_starved(given: Given, state: State) -> tuple[State, list[EvictionOrder]]:

@@ -17,7 +17,7 @@ from agent.policy.pressure import state as pressure
 from agent.policy.pressure.state import PressureState, Threshold, Thresholds
 from agent.policy.state import State
 
-# A pod that is still there this long after the longest grace period is not waited for.
+# A pod that is still there this long after its grace period is not waited for.
 _TEARDOWN_S = 30
 
 
@@ -85,8 +85,8 @@ def _order(
     total, use = _held(snapshot.usage, resource)
     overdue = (
         uid
-        for (uid, _), since in state.leaving_since.items()
-        if snapshot.now - since > grace_s + _TEARDOWN_S
+        for (uid, own_grace_s), since in state.leaving_since.items()
+        if snapshot.now - since > min(own_grace_s, grace_s) + _TEARDOWN_S
     )
     not_freed = {*overdue, *(pod.uid for pod in staying)}
     being_freed = sum(amount for uid, amount in use.items() if uid not in not_freed)

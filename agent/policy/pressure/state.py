@@ -18,7 +18,7 @@ from agent.model.causes import Cause, HighUse, PodEvicted
 from agent.model.names import CPU, MEMORY
 from agent.model.node import Aftermath, NodeView
 from agent.model.plan import EvictionOrder
-from agent.model.snapshot import Snapshot
+from agent.model.snapshot import LeavingSince, Snapshot
 from agent.model.workload import Workload
 from agent.policy.pressure import departures
 from agent.policy.pressure.departures import Departures, Request
@@ -60,7 +60,7 @@ class PressureState(Struct, frozen=True):
     is_refused: bool = False  # No eviction has followed the last order.
     departures: Departures = field(default_factory=Departures)
     # By a BE pod's UID and its grace period, so that a pod that is hurried starts anew.
-    leaving_since: Mapping[tuple[str, int], float] = {}
+    leaving_since: LeavingSince = {}
     # Scarce resources that a BE pod has used without requesting them as batch resources.
     unmetered: frozenset[str] = frozenset()
     # By resource: what the last victims used, and the least share of that which one had requested.
@@ -119,9 +119,7 @@ def follow_pods(
     state: PressureState, snapshot: Snapshot, batch_names: Mapping[str, str], is_short: bool
 ) -> PressureState:
     if snapshot.roster.leaving_batch or state.leaving_since:
-        leaving = ((pod.uid, pod.grace_period_s) for pod in snapshot.roster.leaving_batch)
-        since = {key: state.leaving_since.get(key, snapshot.now) for key in leaving}
-        state = replace(state, leaving_since=since)
+        state = replace(state, leaving_since=snapshot.leaving_since(state.leaving_since))
     followed, evicted = departures.advance(state.departures, snapshot, is_short)
     if followed is not state.departures:
         state = replace(state, departures=followed)
