@@ -23,6 +23,7 @@ from admission.reviewer import Reviewer
 from admission.server import MutateRoute
 from admission.settings import Settings
 from kube.client import Api, ApiError
+from kube.conversion.selection import BatchMode
 from kube.logs import FailureLog
 from kube.serving.feed import Feed
 from kube.serving.probes import probe_routes
@@ -32,6 +33,7 @@ from kube.serving.tls import Tls
 log = logging.getLogger(__name__)
 
 _TICK_S, _LONGEST_CERTIFICATE_ROUND_S = 1, 10
+_NEIGHBOURS_ROUND_S = 5
 _MAX_CONNECTIONS = 256
 # A request waits for the watches' threads at most this long at a time.
 _SWITCH_INTERVAL_S = 0.0005
@@ -85,7 +87,8 @@ class App:
         routes = [web.post(PLAIN_PATH + "{secret:.*}", route.handle), *self._probes]
         await self._server.listen(settings.address, settings.port, routes, tls)
         self._is_listening = True
-        await asyncio.gather(self._keep_ticking(tls), self._keep_watch())
+        chores = self._keep_watch(), self._keep_falling_back(), self._keep_up_with_neighbours()
+        await asyncio.gather(self._keep_ticking(tls), *chores)
 
     def _register(self) -> bool:
         """Keeps the certificate and the path current. Returns whether that worked."""
@@ -105,6 +108,25 @@ class App:
         while True:
             await asyncio.sleep(_TICK_S)
             await self._cluster.watchdog.check(time.monotonic(), self._cluster.knows_the_room)
+
+    async def _keep_falling_back(self) -> None:
+        cluster, metrics = self._cluster, self._metrics
+        while True:
+            await asyncio.sleep(_TICK_S)
+            if cluster.feeds["converted"].is_up:
+                metrics.fallbacks.inc(await cluster.fallback.check(cluster.surroundings))
+            for mode in BatchMode:
+                waits_s = list(cluster.fallback.waits_s(mode))
+                metrics.waiting.labels(mode).set(len(waits_s))
+                metrics.longest_wait.labels(mode).set(round(max(waits_s, default=0)))
+
+    async def _keep_up_with_neighbours(self) -> None:
+        """Karpenter and Kueue. One replica does this, so that one node at a time is vacated."""
+        while True:
+            await asyncio.sleep(_NEIGHBOURS_ROUND_S)
+            if self._cluster.knows_the_room and self._cluster.peers.is_oldest:
+                await self._cluster.karpenter.check(time.time())
+                await self._cluster.cohort.check(time.monotonic())
 
     async def _keep_ticking(self, tls: Tls) -> None:
         round_s = min(_LONGEST_CERTIFICATE_ROUND_S, self._settings.certificate_life_s / 20)

@@ -52,6 +52,12 @@ _PORT, _FILE = click.IntRange(1, 65535), click.Path(dir_okay=False, path_type=Pa
 )
 @conversion_flags
 @click.option(
+    "--fallback-after",
+    type=Seconds("10s", "720h"),
+    default="2m",
+    help="Under prefer, replace a converted pod that has waited this long by an ordinary one.",
+)
+@click.option(
     "--priority-class",
     default="",
     callback=object_name,
@@ -89,6 +95,7 @@ def main(**flags: Any) -> None:
             batch_names=batch_names_from(flags),
             rules=flags["rules"],
             default_requests=flags["default_requests"],
+            fallback_after_s=flags["fallback_after"],
             has_secret_path=flags["secret_path"],
             priority_class=flags["priority_class"],
             tls_secret=flags["tls_secret"],

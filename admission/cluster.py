@@ -1,6 +1,7 @@
 """What the webhook knows of the cluster, kept current by watches."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,9 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
+from admission import karpenter
+from admission.fallback import Fallback
+from admission.kueue import Cohort
 from admission.peers import Peers
 from admission.placement import PlacedPod, claim_of, host_of
 from admission.quotas import ResourceQuota
@@ -18,6 +22,7 @@ from admission.watchdog import Watchdog
 from kube.client import Api
 from kube.conversion.model import LimitItem, Priority, Surroundings
 from kube.follower import Raw
+from kube.names import CONVERTED_LABEL
 from kube.objects import Node, Object
 from kube.serving.feed import Feed
 
@@ -90,7 +95,15 @@ class Cluster:
         pods.subscribe(lambda pod: claim_of(pod, names), self.vacancies.set_claim)
         pods.subscribe(self.peers.peer_of, self.peers.store)
         pods.subscribe(self.watchdog.node_served_by, self.watchdog.set_agent)
+        self.fallback = Fallback(api, settings.fallback_after_s, time.time)
+        converted = self._feed("/api/v1/pods", PlacedPod, label=CONVERTED_LABEL)  # Ended ones too.
+        converted.subscribe(self.fallback.converted, self.fallback.store)
         self._needed = list(self.feeds)  # Without the others it still converts safely.
+        self.cohort = Cohort(api, settings.batch_names, self.vacancies)
+        self.karpenter = karpenter.Karpenter(api, names, self.vacancies)
+        nodes.subscribe(self.karpenter.managed, self.karpenter.set_node)
+        events = self._feed(karpenter.EVENTS_PATH, karpenter.Event, karpenter.EVENTS_SELECTOR)
+        events.subscribe(self.karpenter.complaint_in, self.karpenter.set_complaint)
         self._quotas = self._group(
             "/api/v1/resourcequotas", ResourceQuota, lambda q: (_namespace(q), (q,))
         )
@@ -141,9 +154,9 @@ class Cluster:
             self._settings.default_requests,
         )
 
-    def _feed(self, path: str, kind: type[Raw], selector: str = "") -> Feed[Raw]:
-        feed = Feed(self._api, path, selector, kind, asyncio.get_running_loop())
-        self.feeds[path.rpartition("/")[2]] = feed
+    def _feed(self, path: str, kind: type[Raw], selector: str = "", label: str = "") -> Feed[Raw]:
+        feed = Feed(self._api, path, selector, kind, asyncio.get_running_loop(), labels=label)
+        self.feeds[(label or path).rpartition("/")[2]] = feed
         return feed
 
     def _group(

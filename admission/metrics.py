@@ -34,6 +34,23 @@ class Metrics:
             buckets=(0.0005, 0.001, 0.0025, 0.005, 0.025, 0.25, 2),
             registry=registry,
         )
+        self.waiting = Gauge(
+            "pumice_admission_waiting_pods",
+            "Converted pods that have no node yet",
+            ("mode",),
+            registry=registry,
+        )
+        self.longest_wait = Gauge(
+            "pumice_admission_longest_wait_seconds",
+            "The age of the oldest converted pod that has no node",
+            ("mode",),
+            registry=registry,
+        )
+        self.fallbacks = Counter(
+            "pumice_admission_fallbacks",
+            "Converted pods that it replaced by ordinary ones, since they had waited too long",
+            registry=registry,
+        )
         self.certificate_expiry = Gauge(
             "pumice_admission_certificate_expiry_timestamp_seconds",
             "When the certificate in use expires",

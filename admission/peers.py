@@ -47,6 +47,11 @@ class Peers:
         else:
             self._ready.pop(uid, None)
 
+    @property
+    def is_oldest(self) -> bool:
+        oldest = min(self._ready.values(), default=None)
+        return oldest is None or self._pod_name in ("", oldest.name)
+
     async def ask_the_oldest(
         self, port: int, path: str, certificate: bytes, review: bytes
     ) -> bytes | None:
@@ -54,9 +59,9 @@ class Peers:
 
         A slow one is waited for until the caller gives up, since it may have promised the room.
         """
-        oldest = min(self._ready.values(), default=None)
-        if oldest is None or self._pod_name in ("", oldest.name):
+        if self.is_oldest:
             return None
+        oldest = min(self._ready.values())
         self._session = self._session or aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S), raise_for_status=True
         )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from kube.conversion.record import record_in
-from kube.objects import Container, Node, Pod, PodSpec, Toleration
+from kube.objects import Container, Node, Owner, Pod, PodSpec, Toleration
 from kube.quantity import amount
 from kube.requests import effective_request
 
@@ -142,6 +142,8 @@ class Claim(NamedTuple):
     is_batch: bool  # Whether it has batch resources.
     is_queued: bool = False
     ticket: str = ""
+    is_service: bool = False  # It would need another node if its own went.
+    is_tied: bool = False  # Only the scheduler could tell which.
 
 
 def host_of(node: Node, batch_names: Collection[str]) -> Host | None:
@@ -167,14 +169,17 @@ def claim_of(pod: PlacedPod, batch_names: Collection[str]) -> Claim | None:
     record = record_in(pod.metadata.annotations)
     if not (spec.node_name or is_batch or record):
         return None
-    wish = Wish(demand)
-    if not spec.node_name:
+    is_own = (pod.metadata.controller or Owner()).kind in ("DaemonSet", "Node")
+    wish, is_service = Wish(demand), bool(spec.node_name) and not (is_batch or is_own)
+    if is_service or not spec.node_name:
         terms = spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
         wish = Wish(demand, tuple(sorted(spec.node_selector.items())), terms, spec.tolerations)
     is_waiting = not (spec.node_name or spec.scheduling_gates or pod.metadata.deletion_timestamp)
     namespace, node_name = sys.intern(pod.metadata.namespace), sys.intern(spec.node_name)
     ticket = record.ticket if record else (pod.token_volume or pod.metadata.name) * is_batch
-    return Claim(namespace, _shared(wish), node_name, is_batch, is_waiting, ticket)
+    is_tied = is_service and unjudged_need(pod) is not None
+    wish = _shared(wish)
+    return Claim(namespace, wish, node_name, is_batch, is_waiting, ticket, is_service, is_tied)
 
 
 def unjudged_need(pod: PlacedPod) -> str | None:

@@ -64,6 +64,7 @@ class Handling(StrEnum):
     NOT_SELECTED = "not_selected"
     EXEMPT = "exempt"
     NO_ROOM = "no_room"
+    FELL_BACK = "fell_back"
     OVER_QUOTA = "over_quota"
     UNSAFE = "unsafe"
     FAILED = "failed"

@@ -94,6 +94,11 @@ class Reviewer:
         identity = f"{namespace}/{pod.metadata.name or pod.token_volume or request.uid}"
         if not (record or match.takes(identity)):
             return Verdict(Handling.NOT_SELECTED, f"{match.rule} takes only {match.percent}%")
+        fallback = self._cluster.fallback
+        if match.mode is BatchMode.PREFER and (
+            why := fallback.why_ordinary(pod.metadata, namespace)
+        ):
+            return self._ordinary(request, given, Handling.FELL_BACK, why)
         # kubelet fails a pod that names its node and does not fit there.
         needs_room = match.mode is BatchMode.PREFER or bool(pod.spec.node_name)
         around, own_quotas = (
@@ -153,12 +158,13 @@ class Reviewer:
                 return self._ordinary(request, given, Handling.OVER_QUOTA, why)
             return Verdict(Handling.OVER_QUOTA, why, is_refused=True)
         if needs_room:
+            should_wait = self._cluster.fallback.should_wait(pod.metadata, claim.namespace)
             why = None
             if not self._cluster.knows_the_room:
                 why = "the webhook has lost sight of the nodes or pods"
             elif not claim.node_name and (need := unjudged_need(pod)):
                 why = f"it has {need}, so only the scheduler can tell where it fits"
-            elif not vacancies.fits(claim):
+            elif not (vacancies.fits(claim) or (should_wait and not claim.node_name)):
                 why = "no node has room for it on batch resources now"
             if why:
                 return self._ordinary(request, given, Handling.NO_ROOM, why)
@@ -174,7 +180,7 @@ class Reviewer:
             if not request.dry_run:
                 self._cluster.vacancies.withdraw(request.namespace, record.ticket)
             pod = restored(given, self._cluster.surroundings(request.namespace))
-        if outcome in (Handling.NO_ROOM, Handling.OVER_QUOTA):
+        if outcome in (Handling.NO_ROOM, Handling.FELL_BACK, Handling.OVER_QUOTA):
             pod = noting_refusal(pod, why)
         return Verdict(outcome, why, _left_alone(why), tuple(patch_between(given, pod)))
 

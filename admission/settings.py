@@ -21,6 +21,7 @@ class Settings:
     batch_names: Mapping[str, str] = field(default_factory=DEFAULT_BATCH_NAMES.copy)
     rules: tuple[Rule, ...] = ()
     default_requests: Mapping[str, int] = field(default_factory=DEFAULT_REQUESTS.copy)
+    fallback_after_s: float = 120
     has_secret_path: bool = False
     priority_class: str = ""
     tls_secret: str = ""  # If given, it makes its own certificate and keeps it there.

@@ -11,7 +11,7 @@ from kube.conversion.record import record_in
 from kube.conversion.shape import checked
 from kube.conversion.update import still_converted
 from kube.names import JOB_FINALIZER, UNCOUNTED, UNCOUNTED_ANNOTATION
-from kube.objects import Pod, Reference
+from kube.objects import Pod
 
 
 async def review(api: Api, request: Request, around: Surroundings) -> Verdict:
@@ -30,15 +30,18 @@ async def review(api: Api, request: Request, around: Surroundings) -> Verdict:
     is_going = UNCOUNTED_ANNOTATION in own.annotations and own.deletion_timestamp
     if is_going and pod.status.phase == "Failed" and not request.dry_run:
         # An update of the status can't change the owner, so the API server then tries it again.
-        await asyncio.to_thread(
-            jobs.disown, api, Reference("Pod", own.name, own.namespace, own.uid)
-        )
+        await asyncio.to_thread(jobs.disown, api, own.reference("Pod"))
         return Verdict(Handling.UNCOUNTED)
     return Verdict(Handling.NOT_SELECTED)
 
 
 def _ends_for_being_batch(pod: Pod, batch_names: Collection[str]) -> bool:
-    """It is the first to be preempted, or evicted by kubelet for memory. And offers can fall."""
+    """It is the first to be preempted, or evicted by kubelet for memory. And offers can fall.
+
+    cluster-autoscaler deletes a node with such pods on it, and they are then collected as garbage.
+    """
+    if any(each.reason == "DeletionByPodGC" for each in pod.status.conditions):
+        return True
     if pod.status.reason == "Evicted":
         return pod.status.message.startswith("The node was low on resource: memory")
     return pod.is_preempted or pod.status.reason in (f"OutOf{name}" for name in batch_names)

@@ -5,7 +5,7 @@ is a pod that has been promised room, until the API server shows it or the promi
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from admission.placement import Claim, Demand, Host, Wish
 
@@ -23,6 +23,7 @@ class Vacancies:
         self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By any node's name.
         self._taken: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By namespace.
         self._claims: dict[str, Claim] = {}  # By a pod's UID, or a promise's key.
+        self._bound: defaultdict[str, set[str]] = defaultdict(set)  # Their keys, by node name.
         self._promises: dict[str, float] = {}  # When each lapses, the earliest first.
         self._seats: dict[str, str] = {}  # The node of each queued claim that fits one.
         self._seated: defaultdict[str, set[str]] = defaultdict(set)
@@ -75,11 +76,40 @@ class Vacancies:
         names = [claim.node_name] if claim.node_name else self._free
         return self._first_fit(claim.wish, names) is not None
 
+    def offered(self, resource: str) -> int:
+        return sum(host.allocatable.get(resource, 0) for host in self._hosts.values())
+
+    def could_spare(self, node_name: str, others: Collection[str]) -> bool:
+        """Whether the requests of a node's services would fit on other nodes that have services.
+
+        A node that has none is the one to remove, since that disturbs no service.
+        """
+        hosts = [
+            self._hosts[name]
+            for name in others
+            if name != node_name
+            and name in self._hosts
+            and any(self._claims[key].is_service for key in self._bound.get(name, ()))
+        ]
+        free = {host.name: dict(self._free[host.name]) for host in hosts}
+        claims = (self._claims[key] for key in self._bound.get(node_name, ()))
+        for claim in sorted(claims, key=lambda each: each.wish.demand, reverse=True):
+            if not claim.is_service:
+                continue
+            demand = claim.wish.demand
+            rooms = (free[host.name] for host in hosts if claim.wish.accepts(host))
+            room = next((r for r in rooms if all(r.get(k, 0) >= need for k, need in demand)), None)
+            if room is None or claim.is_tied:
+                return False
+            room |= {key: room[key] - need for key, need in demand}
+        return True
+
     def _add(self, key: str, claim: Claim) -> None:
         self._claims[key] = claim
         if claim.is_batch:
             self._taken[claim.namespace].update(dict(claim.wish.demand))
         if claim.node_name:
+            self._bound[claim.node_name].add(key)
             self._count(claim.node_name, claim.wish.demand, 1)
             # The scheduler may have chosen otherwise, so that these seats are no longer there.
             if min(self._free.get(claim.node_name, {}).values(), default=0) < 0:
@@ -92,6 +122,10 @@ class Vacancies:
             return
         if claim.is_batch:
             _subtract(self._taken, claim.namespace, claim.wish.demand)
+        if claim.node_name:
+            self._bound[claim.node_name].remove(key)
+            if not self._bound[claim.node_name]:
+                del self._bound[claim.node_name]
         if name := claim.node_name or self._seats.pop(key, ""):
             self._count(name, claim.wish.demand, -1)
             self._seated.get(name, set()).discard(key)

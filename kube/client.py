@@ -129,8 +129,8 @@ class Api:
         """Asks for gzip, which helps with a long answer over a slow link."""
         return self._request("GET", path, query, more_headers={"Accept-Encoding": "gzip"}).data
 
-    def delete(self, path: str) -> None:
-        self._request("DELETE", path)
+    def delete(self, path: str, options: Mapping[str, Any] | None = None) -> None:
+        self._request("DELETE", path, body=options)
 
     def undecoded_pages(
         self, path: str, query: Mapping[str, str]

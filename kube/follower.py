@@ -33,10 +33,14 @@ class _Event(msgspec.Struct):
 
 
 class Follower(ABC, Generic[Raw]):
-    def __init__(self, api: Api, path: str, field_selector: str, kind: type[Raw]) -> None:
+    def __init__(
+        self, api: Api, path: str, field_selector: str, kind: type[Raw], labels: str = ""
+    ) -> None:
         self._api = api
         self._path = path
-        self._query = {"fieldSelector": field_selector}
+        self._query = {"fieldSelector": field_selector} | (
+            {"labelSelector": labels} if labels else {}
+        )
         self._kind = kind
         self._version: str | None = None
         self._backoff = Backoff()

@@ -1,14 +1,17 @@
 """The chart as a Helm release in the lab."""
 
 import json
+import random
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lab import agent_image, names
+from lab import agent_image, names, services, webhook
 from lab.api import Json
 from lab.cluster import condition
-from lab.daemonset import agent_pods
+from lab.daemonset import agent_pods, import_image
 from lab.errors import LabError
 from lab.manifests import CHART, helm_command
 from lab.node import Node
@@ -39,6 +42,26 @@ class Release:
         if done.returncode:
             raise LabError(f"helm failed: {done.stderr}")
         return done.stdout
+
+    @contextmanager
+    def as_in_the_readme(self, *flags: str, with_agent: bool = True) -> Iterator[None]:
+        """Installs and labels the node. A relay stands in for kube-proxy meanwhile."""
+        node, cluster = self.node, self.node.cluster
+
+        def at_random() -> list[services.Address]:
+            found = webhook.replicas(cluster)
+            return random.sample(found, len(found))
+
+        import_image(node)
+        self.upgrade("--set=oversubscriptionPolicy=fill", *flags)
+        address = cluster.get("Service", webhook.NAME, names.NAMESPACE)["spec"]["clusterIP"]
+        with services.relay((address, 443), at_random):
+            if with_agent:
+                node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
+            webhook.wait_until_ready(cluster)
+            if with_agent:
+                cluster.wait_until(lambda: node.allocatable(names.BATCH_CPU), 90, "an offer")
+            yield
 
     def ready_pod(self, other_than: Json | None = None) -> Json:
         def find() -> Json | None:

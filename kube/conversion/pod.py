@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from kube.conversion import field_refs, limit_ranges, probes, volumes
+from kube.conversion import field_refs, limit_ranges, probes, spread, volumes
 from kube.conversion.amounts import Amounts, add_default_requests, amounts_of, make_equal
 from kube.conversion.model import (
     LIMITS,
@@ -84,6 +84,7 @@ def convert(given: Json, match: Match, around: Surroundings, ticket: str = "") -
         ticket,
         probes.lengthen(pod),
         volumes.limit(pod, original, amounts),
+        spread.add(spec),
     )
     pod["metadata"].setdefault("labels", {})[CONVERTED_LABEL] = "true"
     annotations[LEVEL_ANNOTATION] = "BE"
@@ -121,6 +122,8 @@ def restored(given: Json, around: Surroundings) -> Json:
         spec["overhead"] = record.overhead
     if record.priority:
         _set_priority(spec, record.priority)
+    if record.is_spread:
+        spread.restore(spec)
     field_refs.restore(pod, record)
     probes.restore(pod, record.probe_timeouts)
     volumes.restore(pod, record.volume_sizes)

@@ -30,6 +30,7 @@ class Record(Struct, frozen=True, rename="camel", omit_defaults=True):
     ticket: str = ""
     probe_timeouts: dict[str, dict[str, int | None]] = {}  # By container and probe.
     volume_sizes: dict[str, str | None] = {}  # By volume.
+    is_spread: bool = False  # It was given a topology spread constraint.
 
 
 class Refusal(Struct, frozen=True):

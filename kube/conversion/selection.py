@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from kube.conversion.model import UnsafeError
 from kube.names import BATCH_LABEL, LEVEL_ANNOTATION, MIRROR_ANNOTATION
-from kube.objects import Pod
+from kube.objects import Metadata, Pod
 from kube.selectors import LabelSelector
 from kube.text import quoted
 
@@ -52,24 +52,34 @@ class Match(NamedTuple):
 def match_of(
     pod: Pod, namespace_labels: Mapping[str, str], rules: Sequence[Rule], is_template: bool = False
 ) -> Match | None:
-    """The pod's label counts first, then its namespace's, and then the first rule that selects."""
+    """The pod's label counts first, then its toleration, its namespace's label and the rules."""
     own, passed_over = pod.metadata.labels, None
-    for owner, labels in (("pod", own), ("namespace", namespace_labels)):
+    # A toleration is all that a flavor in Kueue can mark the pods that it admits with.
+    tolerated = {each.key: each.value for each in pod.spec.tolerations if each.value}
+    marks = {"pod label": own, "toleration": tolerated, "namespace label": namespace_labels}
+    for mark, labels in marks.items():
         if (value := labels.get(BATCH_LABEL)) == _NEVER:
             return None
         if value in tuple(BatchMode):
-            match = Match(f"{owner} label {BATCH_LABEL}={value}", BatchMode(value))
-            if owner == "pod" or not (why_not := _why_no_batch_work(pod, is_template)):
+            match = Match(f"{mark} {BATCH_LABEL}={value}", BatchMode(value))
+            if labels is not namespace_labels or not (
+                why_not := _why_no_batch_work(pod, is_template)
+            ):
                 return match
             passed_over = match._replace(why_not=f"{why_not}; label it {BATCH_LABEL} to convert it")
         elif value is not None:
             raise UnsafeError(
-                f"the {owner}'s label {BATCH_LABEL} is {quoted(value)}, not always, prefer or never"
+                f"the {mark} {BATCH_LABEL} is {quoted(value)}, not always, prefer or never"
             )
     for rule in rules:
         if rule.namespace_selector.matches(namespace_labels) and rule.pod_selector.matches(own):
             return Match(f"rule {rule.name}", rule.mode, rule.percent)
     return passed_over
+
+
+def is_replaced_by_its_maker(pod: Metadata) -> bool:
+    """Whether Spark, Ray or Airflow makes another when it goes, although it has no controller."""
+    return not _WORKERS.isdisjoint(pod.labels.items()) or "kubernetes_executor" in pod.labels
 
 
 def _why_no_batch_work(pod: Pod, is_template: bool) -> str | None:

@@ -87,6 +87,8 @@ class _Spec(_Fields):
     os: dict[str, str] = {}
     node_selector: dict[str, str] = {}
     runtime_class_name: str = ""
+    affinity: dict[str, Json] = {}
+    topology_spread_constraints: list[Json] = []
 
 
 class _Pod(_Fields):

@@ -35,8 +35,9 @@ class Feed(Follower[Raw], Generic[Raw]):
         kind: type[Raw],
         loop: asyncio.AbstractEventLoop,
         key: Literal["uid", "name"] = "uid",
+        labels: str = "",
     ) -> None:
-        super().__init__(api, path, field_selector, kind)
+        super().__init__(api, path, field_selector, kind, labels)
         self._loop = loop
         self._subscribers: list[tuple[Callable[[Raw], Any], Callable[[str, Any], None]]] = []
         self._key_of: Callable[[object], str] = attrgetter(key)

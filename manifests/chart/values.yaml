@@ -90,6 +90,7 @@ admission:
   # Such as {name: spark, podSelector: {matchLabels: {spark-role: executor}}, mode: prefer, percent: 25}.
   # A namespaceSelector works too.
   rules: []
+  fallbackAfter: 2m # Under prefer, a converted pod that waits this long is replaced by an ordinary one.
   # For a converted pod that requests none of a resource. "0" gives it none.
   defaultRequests: {cpu: 100m, memory: 200Mi}
   # Given to converted pods that name no class, so that services can preempt them.

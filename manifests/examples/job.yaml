@@ -1,6 +1,6 @@
-# An ordinary Job. In a namespace with the label pumice.io/batch=always it runs on batch resources:
+# An ordinary Job. In a namespace with the label pumice.io/batch=prefer it runs on batch resources:
 #   kubectl create namespace reports
-#   kubectl label namespace reports pumice.io/batch=always
+#   kubectl label namespace reports pumice.io/batch=prefer
 #   kubectl -n reports apply -f job.yaml
 apiVersion: batch/v1
 kind: Job
@@ -12,7 +12,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: main
-          image: busybox
+          image: docker.io/library/busybox:1.37
           command: [sh, -c, "seq 10000000 | sha256sum"]
           resources:
             requests: {cpu: 500m, memory: 128Mi}

@@ -1,15 +1,14 @@
 """Fixtures for tests on the real cluster: python -m lab run python -m pytest tests/lab"""
 
 import os
-import random
 from contextlib import ExitStack
 
 import pytest
 
-from lab import names, services, webhook
+from lab import names
 from lab.agents import Agent, ProcessAgent
 from lab.cluster import Cluster
-from lab.daemonset import STATE_DIR, DaemonSetAgent, agent_pods, import_image
+from lab.daemonset import STATE_DIR, DaemonSetAgent, agent_pods
 from lab.extender import Extender
 from lab.layout import inside_lab
 from lab.node import Node
@@ -125,26 +124,15 @@ def watcher():
 
 @pytest.fixture
 def install(cluster, node):
-    """Installs the chart with these values. A relay stands in for kube-proxy."""
+    """Installs the chart with these values."""
     release = Release(node)
 
     def own_pods():
         return cluster.objects("Pod", names.NAMESPACE)
 
-    def at_random():
-        found = webhook.replicas(cluster)
-        return random.sample(found, len(found))
-
     def run(*flags, with_agent=True):
-        import_image(node)
-        release.upgrade("--set=oversubscriptionPolicy=fill,writeJitterSeconds=0", *flags)
-        address = cluster.get("Service", webhook.NAME, names.NAMESPACE)["spec"]["clusterIP"]
-        stack.enter_context(services.relay((address, 443), at_random))
-        if with_agent:
-            node.label({names.OVERSUBSCRIPTION_LABEL: "true"})
-        webhook.wait_until_ready(cluster)
-        if with_agent:
-            cluster.wait_until(lambda: node.allocatable(names.BATCH_CPU), 90, "an offer")
+        flags = "--set=writeJitterSeconds=0", *flags
+        stack.enter_context(release.as_in_the_readme(*flags, with_agent=with_agent))
 
     with ExitStack() as stack:
         yield run

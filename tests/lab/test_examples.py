@@ -25,7 +25,7 @@ def test_every_example_is_valid_and_passes_the_tenant_policy(cluster):
     folder = MANIFESTS / "examples"
     tested_elsewhere = ("cleanup-job.yaml", "scheduler-config.yaml")
     tested_elsewhere += ("scheduler-config-intel.yaml", "telemetry-policy.yaml", "gpu-pods.yaml")
-    tested_elsewhere += ("job.yaml",)
+    tested_elsewhere += ("job.yaml", "kueue.yaml")
     assert {p.name for p in folder.iterdir()} == {*TUTORIALS, TOLERATION, *tested_elsewhere}
     with tenant_policy(cluster):
         for example in (*TUTORIALS, TOLERATION):

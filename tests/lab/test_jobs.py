@@ -63,8 +63,11 @@ def test_an_eviction_is_free_for_every_kind_of_job(cluster, node, install):
             "evictions",
         )
         configure(cluster)
-        for app in apps:
-            cluster.wait_running(app)
+        cluster.wait_until(
+            lambda: all(cluster.pods(app, "Running") or counted(cluster, app)[2] for app in apps),
+            60,
+            "each Job to go on or to end",
+        )
     assert {app: counted(cluster, app) for app in apps} == dict.fromkeys(apps, (0, 0, []))
 
     # A pod that stayed is counted again, and so is its end.

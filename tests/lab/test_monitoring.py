@@ -75,6 +75,9 @@ def pod_monitor_job(targets_file):
     }
 
 
+OF_THE_WEBHOOK = "pumice_admission_longest_wait_seconds"  # test_fallback.py reads it.
+
+
 def selectors(expressions):
     found = re.findall(r"\bpumice_\w+(?:\{.*?\})?", "\n".join(expressions))
     return set(found)
@@ -126,7 +129,7 @@ def test_the_dashboard_and_the_alerts_follow_a_real_agent(cluster, node, agent, 
 
         # A misspelt name or label would leave an alert silent.
         used = selectors(rule["expr"] for rule in RULES.values())
-        assert without_data(server, node, used) == []
+        assert without_data(server, node, used) == [OF_THE_WEBHOOK]
         variable = DASHBOARD["templating"]["list"][1]["query"]
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable).groups()
         assert [sample.labels[label] for sample in server.query(selector)] == [node.name]
@@ -183,6 +186,7 @@ READS = 'pumice_read_failures_total{node="n", source="usage"}'
 BATCH_CPU = 'kube_node_status_allocatable{node="n", resource="example_com_batch_cpu"}'
 OFFER = 'volcano_agent_oversubscription_resource_quantity{node="n", resource="cpu"}'
 SOLD = 'pumice_offer_enabled{node="n", resource="cpu"}'
+LONGEST_WAIT = 'pumice_admission_longest_wait_seconds{mode="always"}'
 FIRING = {
     NO_OFFER: [{OFFER: "900x85 0x65", SOLD: ONE}],
     "PumiceTaintStuck": [
@@ -205,6 +209,7 @@ FIRING = {
     "PumiceEvictionRateHigh": [{writes("eviction", "done"): "0+0.2x150"}],
     "PumiceBatchHurtsService": [{waiting(cause): "0x130 2x20"} for cause in ("batch", "unchecked")],
     "PumiceLeftPaused": [{PAUSED: ONE}],
+    "PumiceBatchPodWaiting": [{LONGEST_WAIT: "0x110 0+60x40"}],
     "PumiceEvictionOff": [
         {PAUSED.replace("paused", mode): "0x135 1x15"}
         for mode in set(Mode) - {Mode.ACTIVE, Mode.PAUSED, Mode.DRY_RUN, Mode.EXITING}
@@ -214,6 +219,7 @@ ONE_BURST = "0x140 50x10"
 QUIET = [
     {OFFER: ZERO, SOLD: ZERO, SOLD.replace("cpu", "memory"): ONE},
     {OFFER: "900x100 0x50", SOLD: ONE},
+    {LONGEST_WAIT: "0x120 0+60x30"},
     {UP: ONE, TAINTED: ZERO, PAUSED: ZERO, VALID: ONE, WATCH: ONE, READS: ONE, BATCH_CPU: ONE},
     {TAINTED: "1x125 0 1x24", 'kube_node_spec_taint{node="n", key="other"}': ONE},
     {labelled("volcano_sh_colocation", "false"): ONE, BATCH_CPU: ZERO},

@@ -63,6 +63,7 @@ def test_quantities_move_exactly_and_native_ones_become_zero():
         "version": 1,
         "rule": "a test",
         "mode": "always",
+        "isSpread": True,
         "written": {"main": [1500, 2**30, 0, 1_500_000_000]},
         "containers": {
             "main": {"requests": {"cpu": "1.5", "memory": "1Gi"}, "limits": {"memory": "1500M"}}

@@ -1,5 +1,5 @@
 # A plain Prometheus rule file. It expects the agents under job="pumice", with a `node` label.
-# The kube_* series come from kube-state-metrics. docs/reference/monitoring.md says what to do about each.
+# The kube_* series come from kube-state-metrics.
 groups:
   - name: pumice
     rules:
@@ -14,7 +14,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} has had the eviction taint for 30 minutes"
-          description: No new pod is scheduled there unless it tolerates the taint. `pumice status` says what would lift it.
+          description: No new pod is scheduled there unless it tolerates the taint. `pumice status` says what would lift it. Look for evicted pods that keep returning, and give them both batch resources. If the node has no agent, run manifests/examples/cleanup-job.yaml.
 
       - alert: PumiceAgentMissing
         # Node labels need an allowlist, and resources under kubernetes.io/ are never exposed.
@@ -30,7 +30,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} is set up for colocation but has no agent"
-          description: Nothing there limits or evicts new batch pods. Look for a taint that the DaemonSet does not tolerate.
+          description: Nothing there limits or evicts batch pods. Look for a taint that the DaemonSet does not tolerate. If this fires for every node, check that the scrape has job="pumice" and a node label.
 
       - alert: PumiceAgentsNotScheduled
         expr: |
@@ -49,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.node }} does not answer
-          description: Its pod exists, but cannot be scraped. Read the pod's events and its previous log.
+          description: Its pod exists, but cannot be scraped. Read the pod's events and its previous log. If it is Ready, open port 3300 of the node to Prometheus.
 
       - alert: PumiceConfigInvalid
         # One alert for the cluster: every agent reads the same ConfigMap.
@@ -98,7 +98,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.node }} evicted {{ $value | printf "%.0f" }} batch pods in an hour'
-          description: The node offers more than it can keep free, and batch work is being lost.
+          description: Batch work is being lost. `pumice why node/{{ $labels.node }}` gives the causes. Under fill, lower memoryCeilingPercent. Under extend, lower oversubscriptionRatio. Under peak, lower the high watermark.
 
       - alert: PumiceBatchHurtsService
         # Taking cores ends such a wait within seconds, so here that is off, failing or too slow.
@@ -110,7 +110,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A service on {{ $labels.node }} keeps waiting for a CPU beside batch work
-          description: "`pumice status` names the pod, and says which cores are taken from batch work."
+          description: "`pumice status` names the pod, and says which cores are taken from batch work. Check that backOff is on, and give the service a larger CPU request."
 
       - alert: PumiceNotOffering
         expr: |
@@ -121,6 +121,14 @@ groups:
         annotations:
           summary: "{{ $labels.node }} has offered no batch {{ $labels.resource }} for an hour"
           description: No new batch pod can run there. `pumice why node/{{ $labels.node }}` gives the reason.
+
+      - alert: PumiceBatchPodWaiting
+        expr: max by (mode) (pumice_admission_longest_wait_seconds) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A converted pod has waited for batch capacity for over 30 minutes
+          description: "`kubectl get pods -A -l pumice.io/converted --field-selector spec.nodeName=` lists such pods, and `pumice why` says when an offer is expected."
 
       - alert: PumiceLeftPaused
         expr: max by (node) (pumice_mode{mode="paused"}) == 1
@@ -136,5 +144,5 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The agent on {{ $labels.node }} evicts nothing, because its mode is {{ $labels.mode }}
-          description: Batch pods there stay, whatever the services need. `pumice doctor` names the cause, such as an uninstall that a batch pod holds up.
+          summary: The agent on {{ $labels.node }} is in the mode {{ $labels.mode }}
+          description: Batch pods there are evicted only when memory runs short. `pumice doctor` names the cause, such as an uninstall that a batch pod holds up.

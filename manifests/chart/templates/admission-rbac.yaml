@@ -24,7 +24,14 @@ rules:
     resourceNames: [zzz-pumice-admission]
     verbs: [get, update]
   - apiGroups: [""]
-    resources: [nodes/status, pods]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch, delete, create]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [cohorts]
+    resourceNames: [pumice]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -32,6 +39,26 @@ kind: ClusterRoleBinding
 metadata:
   name: pumice-admission
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: pumice-admission}
+subjects:
+  - {kind: ServiceAccount, name: pumice-admission, namespace: {{ $.Release.Namespace }}}
+---
+# Karpenter's events about nodes are there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pumice-admission-events
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pumice-admission-events
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pumice-admission-events}
 subjects:
   - {kind: ServiceAccount, name: pumice-admission, namespace: {{ $.Release.Namespace }}}
 ---
@@ -48,6 +75,17 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [pumice-admission]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    resourceNames: [pumice-batch]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kueue-manager-config]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -90,6 +90,17 @@ webhooks:
       - name: has-batch-resources
         expression: >-
           {{ include "pumice.hasBatchResources" $ }}
+  # Converts the pods that Kueue has admitted on the flavor `pumice`.
+  - name: by-toleration.pods.pumice.io
+    {{- include "pumice.webhookClient" $ | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
+    objectSelector: {matchExpressions: [{{ toJson $silent }}]}
+    matchConditions:
+      - name: has-the-toleration
+        expression: object.spec.?tolerations.orValue([]).exists(each, each.?key.orValue('') == 'pumice.io/batch')
   # Lets a converted pod's manifest be applied again.
   - name: edits.pods.pumice.io
     {{- include "pumice.webhookClient" $ | nindent 4 }}
@@ -101,8 +112,9 @@ webhooks:
       - name: changes-the-spec
         expression: object.spec != oldObject.spec
   # Keeps a Job from counting a pod that ends for being batch work.
+  # A late answer could fail the Job, so this one is waited for longer.
   - name: endings.pods.pumice.io
-    {{- include "pumice.webhookClient" $ | nindent 4 }}
+    {{- include "pumice.webhookClient" $ | fromYaml | merge (dict "timeoutSeconds" (max 10 .timeoutSeconds)) | toYaml | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
     namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
@@ -112,7 +124,7 @@ webhooks:
         expression: >-
           'batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]) ?
           object.status.?reason.orValue('').matches('^(OutOf|Evicted)') ||
-          object.status.?conditions.orValue([]).exists(each, each.?reason.orValue('') == 'PreemptionByScheduler') :
+          object.status.?conditions.orValue([]).exists(each, each.?reason.orValue('') in ['PreemptionByScheduler', 'DeletionByPodGC']) :
           has(oldObject.metadata.deletionTimestamp) && has(oldObject.metadata.ownerReferences) &&
           'pumice.io/uncounted' in object.metadata.?annotations.orValue({}) &&
           object.status.?phase.orValue('') == 'Failed'

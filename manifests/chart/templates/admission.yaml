@@ -104,6 +104,9 @@ spec:
             - --tls-secret=pumice-admission
             {{- end }}
             - --secret-path
+            {{- with .fallbackAfter }}
+            - --fallback-after={{ . }}
+            {{- end }}
             {{- with .defaultRequests }}
             - --default-requests=cpu={{ .cpu }},memory={{ .memory }}
             {{- end }}

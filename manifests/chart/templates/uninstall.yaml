@@ -26,10 +26,7 @@ rules:
     verbs: [delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, patch, create]
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
+    verbs: [get, patch, delete, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
