@@ -22,6 +22,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
+  # To see what a new pod's replicas use on other nodes.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
   # To check the callers of `pumice why`.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -10,6 +10,7 @@ from ctl.doctor import (
     check_config,
     check_host,
     check_mode,
+    check_neighbours,
     check_network,
     check_webhook,
 )
@@ -59,6 +60,7 @@ def diagnose(facts: Facts) -> Diagnosis:
         switches |= dict.fromkeys(possible, Switch(Position.OFF, "an uninstall has begun"))
     elif not is_configured:
         switches |= dict.fromkeys(possible, Switch(Position.OFF, "no configuration was valid"))
+    policy, _ = modes.chosen(facts.options, config)
     everything = (
         *check_cluster.check(facts),
         *about_config,
@@ -67,6 +69,7 @@ def diagnose(facts: Facts) -> Diagnosis:
         *check_host.check(facts, config),
         *check_network.check(facts, config.network_qos),
         *check_webhook.check(facts),
+        *check_neighbours.check(facts, policy),
     )
     findings = tuple(f for f in everything if not f.features or possible.intersection(f.features))
     features = tuple(
@@ -78,5 +81,4 @@ def diagnose(facts: Facts) -> Diagnosis:
         )
         for feature, switch in switches.items()
     )
-    policy, _ = modes.chosen(facts.options, config)
     return Diagnosis(facts.node_name, mode, policy.name, features, findings)

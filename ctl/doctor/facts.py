@@ -50,6 +50,16 @@ class WebhookFacts:
 
 
 @dataclass(frozen=True)
+class NeighbourFacts:
+    """The autoscalers and queues that this account can see."""
+
+    autoscaler_arguments: tuple[str, ...] | None = None  # Of cluster-autoscaler.
+    batch_priority: int | None = None  # Of converted pods.
+    consolidate_after: str | None = None  # Of this node's NodePool in Karpenter.
+    kueue_config: str | None = None
+
+
+@dataclass(frozen=True)
 class ClusterFacts:
     unreachable: str | None = None
     user: str | None = None
@@ -61,6 +71,7 @@ class ClusterFacts:
     pods: tuple[Workload, ...] | None = None
     configmap: Mapping[str, str] | None = None  # Its data, if it exists and could be read.
     webhook: WebhookFacts | None = None
+    neighbours: NeighbourFacts = NeighbourFacts()
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from agent.model.workload import Workload
 from agent.observe.pod_list import list_pods
 from ctl.doctor.check_cluster import NEEDED
 from ctl.doctor.facts import ClusterFacts, Permission
+from ctl.doctor.read_neighbours import read_neighbours
 from ctl.doctor.read_webhook import read_webhook
 from kube.client import Api, ApiError, Kind
 from kube.listing import Item, read_list
@@ -73,6 +74,7 @@ class ClusterReader:
             pods=pods,
             configmap=data,
             webhook=read_webhook(self._api),
+            neighbours=read_neighbours(self._api, node.labels if node else {}),
         )
 
     def without_changed_pods(self, facts: ClusterFacts) -> ClusterFacts:

@@ -20,6 +20,7 @@ class Past(Struct, frozen=True):
     why: str
     figures: dict[str, int]
     cause: str
+    beneficiary: str  # The service's pod that an eviction made room for.
 
 
 class Answer(Struct, frozen=True):

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from agent.model.names import CPU, MEMORY
-from agent.model.summary import Share
+from agent.model.names import BATCH_LABEL, CPU, MEMORY
+from agent.model.summary import Prospect, Share
 from ctl.fleet.model import NodeState
-from ctl.lines import count
+from ctl.lines import age, count
 from ctl.status.phrases import amount
 from ctl.why.model import Fact
 from kube.objects import Pod
@@ -42,6 +42,39 @@ def from_offers(
         if free and size > free[best := max(free, key=free.__getitem__)]:
             most = amount(resource, free[best])
             yield Fact("pending", f"The most batch {resource} that is free is {most}, on {best}.")
+    if _FITS not in verdicts.values() and any(node.agent for node in nodes):
+        yield Fact("expected", _expectation(nodes, wanted))
+
+
+def _expectation(nodes: Sequence[NodeState], wanted: Mapping[str, int]) -> str:
+    def soonest(counts_others: bool) -> tuple[int, str] | None:
+        waits = ((_wait_s(n, wanted, counts_others), n.name) for n in nodes if n.agent)
+        return min(((wait_s, name) for wait_s, name in waits if wait_s is not None), default=None)
+
+    if (found := soonest(counts_others=True)) and found[0]:
+        return (
+            f"If services go on using what they use now, {found[1]} will offer enough "
+            f"in about {age(found[0])}."
+        )
+    if found := soonest(counts_others=False):
+        when = f"in about {age(found[0])}, if" if found[0] else "once"
+        return f"It will fit on {found[1]} {when} the batch pods there have ended."
+    return (
+        "No node is expected to offer that much within a day. Have it request less, or use "
+        f"{BATCH_LABEL}=prefer."
+    )
+
+
+def _wait_s(node: NodeState, wanted: Mapping[str, int], counts_others: bool) -> int | None:
+    """Until the node offers enough of every resource. None if that is not expected."""
+    waits = []
+    for resource, share in _shares(node).items():
+        needed = wanted[resource] and wanted[resource] + share.taken * counts_others
+        offers = Prospect(0, share.offered), *share.outlook
+        if (wait_s := next((o.in_seconds for o in offers if o.offered >= needed), None)) is None:
+            return None
+        waits.append(wait_s)
+    return max(waits)
 
 
 def _shares(node: NodeState) -> dict[str, Share]:

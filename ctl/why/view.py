@@ -15,17 +15,16 @@ def render(answer: Answer, width: int, most: int | None) -> Lines:
     lines.add(title if answer.exists else f"{title} does not exist now.", "bold")
     for fact in answer.now:
         lines.add(fact.message, indent=2)
-    decisions = answer.decisions
-    if is_node and most:
+    decisions, is_pod = answer.decisions, answer.subject.startswith("pod ")
+    if not is_pod and most:
         decisions = tuple(each for each in decisions if each.kind != Kind.LIMITED)
     shown = latest(decisions, most, lambda each: each.kind in _GRAVE) if most else decisions
     if shown or not (is_node and answer.unreachable):
         lines.add()
         lines.add("Decisions, the newest first" if shown else "No decision was found.", "bold")
-    if not (is_node or answer.exists or decisions):
-        lines.add("For a Job, name one of its pods.", "dim")
     for each in reversed(shown):
-        where = each.pod if is_node else f"on node {each.node}"
+        on_node = "" if is_node else f"on node {each.node}"
+        where = on_node if is_pod else f"{each.pod} {on_node}".strip()
         head = f"{each.time[:10]} {each.time[11:19]} UTC  {each.kind}  {where}"
         lines.add_row(head.rstrip(), "yellow" if each.kind in _GRAVE else "cyan")
         why = f", because {each.why}" if each.why else ""

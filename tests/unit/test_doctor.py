@@ -28,6 +28,7 @@ from ctl.doctor.facts import (
     CgroupFacts,
     ClusterFacts,
     Facts,
+    NeighbourFacts,
     NetworkFacts,
     Permission,
     Presence,
@@ -41,7 +42,7 @@ from ctl.doctor.read_modules import read_modules
 from ctl.doctor.render import render
 from kube.objects import Node
 from lab.manifests import MANIFESTS
-from tests.unit.builders import GIB, OPTED_IN, pod
+from tests.unit.builders import BATCH_CPU, BATCH_MEMORY, GIB, OPTED_IN, pod
 
 RATE = "volcano.sh/network-bandwidth-rate"
 V2 = Layout(2, {"cpu": "/sys/fs/cgroup"}, "kubepods.slice")
@@ -418,3 +419,27 @@ def test_a_security_module_that_refuses_signals_is_named_with_the_value_to_set(
     findings = diagnose(facts(cgroups={"shielded_pods": ("a/job",) * is_shielded})).findings
     fixes = [each.fix for each in findings if each.check == "signals"]
     assert fixes == ["Set the chart's appArmorProfile.type: Unconfined"] * is_shielded
+
+
+TAINT_FLAG = "--status-taint=volcano.sh/offline-job-evicting"
+PODS_TOO = "integrations:\n  frameworks:\n  - pod\n"
+
+
+@pytest.mark.parametrize(
+    ("found", "fix"),
+    [
+        (NeighbourFacts((TAINT_FLAG,), -100, "0s", "#  - pod"), None),
+        (NeighbourFacts((), -100), TAINT_FLAG),
+        (NeighbourFacts((TAINT_FLAG, "--expendable-pods-priority-cutoff", "-500"), -100), "-500"),
+        (NeighbourFacts((TAINT_FLAG,), None), "priorityClass.enabled"),
+        (NeighbourFacts((TAINT_FLAG, "--balance-similar-node-groups"), -100), "DoNotSchedule"),
+        (NeighbourFacts((TAINT_FLAG, "--balance-similar-node-groups=false"), -100), None),
+        (NeighbourFacts(consolidate_after="10m"), "consolidateAfter to 0s"),
+        (NeighbourFacts(kueue_config=PODS_TOO), "resources.transformations"),
+        (NeighbourFacts(kueue_config=f"{PODS_TOO}{BATCH_CPU} {BATCH_MEMORY}"), None),
+    ],
+)
+def test_a_setting_of_an_autoscaler_or_of_kueue_is_named_with_its_cure(found, fix):
+    fixes = [each.fix for each in diagnose(facts(cluster={"neighbours": found})).findings]
+    added = set(fixes) - {each.fix for each in diagnose(facts()).findings}
+    assert [fix in each for each in added] == [True] * bool(fix)
