@@ -22,9 +22,16 @@ from lab.story import Figure
 NAME = "harvest"
 
 _POLICIES = ("extend", "peak", "fill")
-_JOBS = ("--job-percent=5", "--job-memory-percent=2.5")
-# By the jobs' length: the percent of idle CPU that `fill` must complete, and of work it may lose.
-_FILL_TARGETS = {"1h": (90, 1), "mix": (85, 2)}
+_HEADLINE = "the defaults"
+# The guide's command, and then each case with one flag more.
+_COMMAND = ("simulate", "--oversubscription-policy=fill")
+_CASES = {
+    _HEADLINE: "--compare",
+    "services hold 60% of memory": "--services-memory=60",
+    "a real mix of job lengths": "--job-length=mix",
+    "nodes that are never replaced": "--node-life=forever",
+    "Linux 6.18": "--kernel=6.18",
+}
 _NODE_WEEKS, _WEEK_H = 100, 168
 
 
@@ -34,17 +41,17 @@ def run(folder: Path) -> bool:
     if not traces:
         raise LabError(f"{folder} holds no .csv file")
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 140)
-    raw: Json = {}
-    for length in _FILL_TARGETS:
-        flags = ("--compare", f"--job-length={length}", "--json")
-        raw[length] = json.loads(_pumice("simulate", *map(str, traces), *_JOBS, *flags))
-        title = f"{NAME}, jobs of {length}: percent of idle CPU completed / evictions"
-        console.print(f"\n{title}", style="bold cyan")
-        console.print(_by_trace(raw[length]))
+    raw: Json = {
+        case: json.loads(_pumice(*_COMMAND, *map(str, traces), flag, "--json"))
+        for case, flag in _CASES.items()
+    }
+    console.print(f"\n{NAME}: the batch work that is completed", style="bold cyan")
+    console.print(_by_case(raw))
+    hours_each = raw[_HEADLINE]["trace"]["simulated_hours"] / len(traces)
     raw["seconds"] = {
         "one": _seconds("simulate", str(traces[0])),
         "version": _seconds("--version"),
-        **_fleet_seconds(traces, raw["1h"]["trace"]["simulated_hours"] / len(traces)),
+        "fleet": _fleet_seconds(traces, hours_each),
     }
     path = CHECKOUT / ".bench" / f"{NAME}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     path.parent.mkdir(exist_ok=True)
@@ -55,16 +62,13 @@ def run(folder: Path) -> bool:
     return all(figure.met for figure in figures)
 
 
-def _fleet_seconds(traces: list[Path], hours_each: float) -> dict[str, float]:
+def _fleet_seconds(traces: list[Path], hours_each: float) -> float:
     """For a fleet that repeats the traces."""
     with tempfile.TemporaryDirectory() as folder:
         count = math.ceil(_NODE_WEEKS * _WEEK_H / hours_each)
         for number, trace in enumerate(islice(cycle(traces), count)):
             Path(folder, f"{number}.csv").symlink_to(trace)
-        return {
-            policy: _seconds("simulate", folder, *_JOBS, f"--oversubscription-policy={policy}")
-            for policy in ("extend", "fill")
-        }
+        return _seconds(*_COMMAND, folder)
 
 
 def _pumice(*arguments: str) -> str:
@@ -85,30 +89,26 @@ def _percent_of_idle(outcome: Json) -> float:
     return float(100 * outcome["completed_core_hours"] / (outcome["idle_core_hours"] or math.inf))
 
 
-def _by_trace(fleet: Json) -> Table:
-    table = Table("Trace", *_POLICIES, box=None)
-    for name, part in (*fleet["nodes"].items(), ("All", fleet)):
-        outcomes = (part["policies"][policy] for policy in _POLICIES)
-        table.add_row(name, *(f"{_percent_of_idle(o):.0f} / {o['evictions']}" for o in outcomes))
+def _by_case(raw: Json) -> Table:
+    titles = ("Of idle CPU", "Nodes given back", "Evictions", "Work lost", "Bound")
+    table = Table("Case", *titles, box=None)
+    rows = {f"fill, {case}": raw[case]["policies"]["fill"] for case in _CASES}
+    for name, each in (rows | {p: raw[_HEADLINE]["policies"][p] for p in _POLICIES[:2]}).items():
+        done = each["completed_core_hours"] + each["lost_core_hours"]
+        lost_percent = 100 * each["lost_core_hours"] / (done or 1)
+        figures = f"{_percent_of_idle(each):.0f}%", f"{each['freed_nodes']:.1f}"
+        table.add_row(name, *figures, str(each["evictions"]), f"{lost_percent:.1f}%", each["bound"])
     return table
 
 
 def _figures(raw: Json) -> Iterator[Figure]:
-    for length, (least, most) in _FILL_TARGETS.items():
-        fill = raw[length]["policies"]["fill"]
-        yield Figure(
-            f"fill, jobs of {length}: idle CPU completed", _percent_of_idle(fill), "%", least
-        )
-        done = fill["completed_core_hours"] + fill["lost_core_hours"]
-        yield Figure("  work lost", 100 * fill["lost_core_hours"] / (done or 1), "%", high=most)
-        works = (
-            {policy: each["completed_core_hours"] for policy, each in node["policies"].items()}
-            for node in raw[length]["nodes"].values()
-        )
-        behind = sum(work["fill"] < max(work.values()) for work in works)
-        yield Figure("  traces on which another policy completes more", behind, high=0)
+    works = (
+        {policy: each["completed_core_hours"] for policy, each in node["policies"].items()}
+        for node in raw[_HEADLINE]["nodes"].values()
+    )
+    behind = sum(work["fill"] < max(work.values()) for work in works)
+    yield Figure("Traces on which another policy completes more than fill", behind, high=0)
     seconds = raw["seconds"]
-    for policy in ("extend", "fill"):
-        yield Figure(f"{_NODE_WEEKS} node-weeks under {policy}", seconds[policy], "s", high=120)
+    yield Figure(f"{_NODE_WEEKS} node-weeks under fill", seconds["fleet"], "s", high=120)
     yield Figure("The first trace under every policy", seconds["one"], "s", high=10)
     yield Figure("  pumice --version", seconds["version"], "s")

@@ -24,6 +24,17 @@ def _job_length(context: click.Context, parameter: click.Parameter, text: str) -
     return None if text.lower() == "mix" else round(_DURATION.convert(text, parameter, context))
 
 
+def _node_life(context: click.Context, parameter: click.Parameter, text: str) -> float | None:
+    life = Seconds("1h", "366d", needs_unit=True)
+    return None if text.lower() == "forever" else life.convert(text, parameter, context)
+
+
+def _release(_context: click.Context, _parameter: click.Parameter, text: str) -> tuple[int, int]:
+    if not (found := re.match(r"v?([0-9]{1,3})\.([0-9]{1,3})(?![0-9])", text)):
+        raise click.BadParameter(f"{quoted(text)} is not a Linux version like 6.12")
+    return int(found[1]), int(found[2])
+
+
 def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> tzinfo | None:
     from ctl.simulate.times import zone_named
 
@@ -37,7 +48,7 @@ def _a_number(
     _context: click.Context, _parameter: click.Parameter, value: float | None
 ) -> float | None:
     if value is not None and math.isnan(value):  # No range excludes it.
-        raise click.BadParameter("nan is not a percentage")
+        raise click.BadParameter("nan is not a number")
     return value
 
 
@@ -57,7 +68,7 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
     "policy",
     type=click.Choice(POLICIES),
     default=POLICIES[0],
-    help="The policy whose figures head the JSON.",
+    help="The policy to report. For one node, all are replayed.",
 )
 @click.option(
     "--oversubscription-ratio",
@@ -93,6 +104,63 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
     metavar="DURATION",
     callback=_job_length,
     help="How long a job runs; or mix, for the lengths of real jobs.",
+)
+@click.option(
+    "--batch-cores",
+    type=click.FloatRange(0, 1e7, min_open=True),
+    metavar="CORES",
+    callback=_a_number,
+    help="The cores that your batch work requests on average; else there is no end of it.",
+)
+@click.option(
+    "--services-memory",
+    type=click.FloatRange(0, 100),
+    metavar="PERCENT",
+    callback=_a_number,
+    help="Shift the traces' memory use to this mean, of the node.",
+)
+@click.option(
+    "--node-price",
+    type=click.FloatRange(0, 1e9),
+    metavar="PRICE",
+    callback=_a_number,
+    help="Of one node for an hour, in any currency.",
+)
+@click.option(
+    "--kernel", default="6.12", metavar="VERSION", callback=_release, help="The nodes' Linux."
+)
+@click.option("--tune-host-scheduler", is_flag=True, help="As for the agent.")
+@click.option(
+    "--rollouts-per-day",
+    type=click.FloatRange(0, 500),
+    default=8,
+    metavar="RATE",
+    callback=_a_number,
+    help="On each node. One doubles an eighth of the services' memory for a minute.",
+)
+@click.option(
+    "--spikes-per-day",
+    type=click.FloatRange(0, 500),
+    default=1,
+    metavar="RATE",
+    callback=_a_number,
+    help="On each node. In one, services take more memory for 45 s.",
+)
+@click.option(
+    "--spike-percent",
+    type=click.FloatRange(0, 100),
+    default=20,
+    metavar="PERCENT",
+    callback=_a_number,
+    help="How much more, of the node.",
+)
+@click.option(
+    "--node-life",
+    "node_life_s",
+    default="1d",
+    metavar="DURATION",
+    callback=_node_life,
+    help="After that a node is replaced, and its jobs are lost; or forever.",
 )
 @click.option("--compare", is_flag=True, help="Replay every policy for a fleet too.")
 @click.option("--bounds", is_flag=True, help="Also extend at ratio 100, and an oracle.")
@@ -130,9 +198,9 @@ def _image(_context: click.Context, _parameter: click.Parameter, path: Path | No
 def simulate(context: click.Context, /, **flags: Any) -> None:
     """Show what each policy would gain on a node or a fleet. Needs no root or cluster.
 
-    Replays each node's online use against an endless queue of batch jobs. TRACE is a CSV file of
-    time and CPU percent, with optional memory percent and host; a folder of such files; - for
-    standard input; or the http(s):// address of a Prometheus.
+    Replays each node's online use through the agent's policies, with rollouts, spikes and new
+    nodes. TRACE is a CSV file of time and CPU percent, with optional memory percent and host; a
+    folder of such files; - for standard input; or the http(s):// address of a Prometheus.
     """
     sources = flags["sources"]
     if bool(sources) == flags["sample"]:

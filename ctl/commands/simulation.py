@@ -20,9 +20,11 @@ from ctl.simulate import figures, prometheus, report
 from ctl.simulate.columns import Choices
 from ctl.simulate.compare import Comparison, compare
 from ctl.simulate.csv_trace import Hints
+from ctl.simulate.events import Rates
 from ctl.simulate.files import read_nodes
-from ctl.simulate.model import Node, Scenario
+from ctl.simulate.model import Asked, Node, Scenario
 from ctl.simulate.readings import TraceError, Units, Warn
+from ctl.simulate.wait_budget import Host
 from kube.sources.errors import SourceError
 from kube.text import printable
 
@@ -52,7 +54,13 @@ class _Schedule:
 def run(flags: Flags, is_server: bool) -> None:
     draw = _painter() if flags["chart"] else None
     jobs = flags["job_percent"], flags["job_s"], flags["job_memory_percent"]
-    scenario = Scenario(flags["cores"], *jobs)
+    scenario = Scenario(
+        flags["cores"],
+        *jobs,
+        changes=Rates(flags["rollouts_per_day"], flags["spikes_per_day"], flags["node_life_s"]),
+        spike_percent=flags["spike_percent"],
+        host=Host(flags["kernel"], flags["tune_host_scheduler"]),
+    )
     if flags["config"]:
         with document_in(flags["config"]) as (document, _):
             document.for_node(flags["labels"])  # It may be invalid for these labels.
@@ -65,16 +73,21 @@ def run(flags: Flags, is_server: bool) -> None:
         click.echo(f"Warning: {warning}", err=True)
     if hidden := len(distinct[_MOST_WARNINGS:]):
         click.echo(f"Warning: and {hidden:,} more warnings", err=True)
+    if (held := flags["services_memory"]) is not None:
+        nodes = [node._replace(trace=node.trace.holding(held)) for node in nodes]
     with_others = len(nodes) == 1 or flags["compare"] or flags["bounds"]
-    comparison = compare(nodes, scenario, options, with_others, flags["bounds"])
+    comparison = compare(
+        nodes, scenario, options, with_others, flags["bounds"], flags["batch_cores"]
+    )
+    asked = Asked(flags["batch_cores"], flags["node_price"])
     if draw:  # First, since a reader such as `head` ends the command early.
         with _blaming(str(flags["chart"])):
             draw(nodes, comparison, flags["chart"])
     if flags["as_json"]:
-        click.echo(json.dumps(figures.as_json(nodes, scenario, comparison), indent=2))
+        click.echo(json.dumps(figures.as_json(nodes, scenario, comparison, asked), indent=2))
     else:
         console = Console(markup=False, highlight=False, emoji=False)
-        report.show(nodes, scenario, comparison, console)
+        report.show(nodes, scenario, comparison, asked, console)
 
 
 def _painter() -> Callable[[Sequence[Node], Comparison, Path], None]:

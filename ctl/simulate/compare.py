@@ -1,6 +1,8 @@
 """Replays each node's trace under the policies that are compared, and adds the nodes up."""
 
-from collections.abc import Callable, Sequence
+import math
+import operator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -29,8 +31,12 @@ def compare(
     options: Options,
     with_others: bool,
     with_bounds: bool,
+    batch_cores: float | None = None,
 ) -> Comparison:
-    """Replays the chosen policy, and the other policies and the bounds if they are asked for."""
+    """Replays the chosen policy, and the other policies and the bounds if they are asked for.
+
+    `batch_cores` is the batch work that there is for all nodes. None is no end of it.
+    """
     times_s = {time_s for node in nodes for time_s in node.trace.times_s}
     named = {scenario.config_at(time_s).oversubscription.policy for time_s in times_s}
     in_force = {policy or options.policy for policy in named}
@@ -48,13 +54,24 @@ def compare(
     if with_bounds:
         runs[ALL_IDLE] = free, replace(options, policy=POLICIES[0], ratio_percent=100)
         runs[ORACLE] = scenario, None
-    tasks = [
-        partial(_run, node.trace, replace(its, cores=node.cores or its.cores), how, len(nodes) == 1)
-        for node in nodes
-        for its, how in runs.values()
-    ]
-    results = iter(workers.run_all("Replaying", tasks))
-    by_node = [{name: next(results) for name in runs} for _ in nodes]
+    sizes = [node.cores or scenario.cores for node in nodes]
+
+    def replayed(names: Collection[str], demands: Sequence[float]) -> list[dict[str, Outcome]]:
+        tasks = [
+            partial(_run, node.trace, replace(its, cores=cores, demand_percent=demand), how, is_one)
+            for node, cores, demand in zip(nodes, sizes, demands, strict=True)
+            for its, how in map(runs.__getitem__, names)
+        ]
+        results = iter(workers.run_all("Replaying", tasks))
+        return [{name: next(results) for name in names} for _ in nodes]
+
+    is_one, demands = len(nodes) == 1, [math.inf] * len(nodes)
+    if batch_cores is None:
+        by_node = replayed(runs, demands)
+    else:  # The scheduler gives the most work to the nodes that can take the most.
+        able = [1.0] if is_one else [o[chosen].batch_percent for o in replayed([chosen], demands)]
+        total = sum(map(operator.mul, able, sizes)) or math.inf
+        by_node = replayed(runs, [100 * batch_cores * each / total for each in able])
     outcomes = {name: summed([each[name] for each in by_node]) for name in runs}
     return Comparison(chosen, outcomes, by_node)
 

@@ -5,11 +5,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ctl.simulate.compare import Comparison
-from ctl.simulate.model import Node, Outcome, Scenario
+from ctl.simulate.model import Asked, Node, Outcome, Scenario
 
 
-def as_json(nodes: Sequence[Node], scenario: Scenario, comparison: Comparison) -> dict[str, Any]:
+def as_json(
+    nodes: Sequence[Node], scenario: Scenario, comparison: Comparison, asked: Asked
+) -> dict[str, Any]:
     chosen = comparison.chosen
+    saving = asked.saving_per_month(comparison.outcomes[chosen].freed_nodes)
     each_node = {
         node.name: _of([node], scenario, outcomes, chosen)
         for node, outcomes in zip(nodes, comparison.by_node, strict=True)
@@ -17,6 +20,8 @@ def as_json(nodes: Sequence[Node], scenario: Scenario, comparison: Comparison) -
     return {
         "policy": chosen,
         **_of(nodes, scenario, comparison.outcomes, chosen),
+        "batch_cores": asked.batch_cores,
+        "saving_per_month": saving and round(saving, 2),
         "nodes": each_node,
     }
 
@@ -51,6 +56,7 @@ def _figures(outcome: Outcome) -> dict[str, Any]:
         "batch_percent": round(outcome.batch_percent, 2),
         "utilisation_percent": round(outcome.online_percent + outcome.batch_percent, 2),
         "nodes_worth": round(outcome.nodes_worth, 3),
+        "freed_nodes": round(outcome.freed_nodes, 3),
         "bound": bound,
         "bound_percent": bound and round(outcome.percent_bound_by(bound), 1),
         "gain_core_hours": bound and round(outcome.gain_core_hours[bound], 3),

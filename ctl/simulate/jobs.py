@@ -11,14 +11,17 @@ from agent.model.snapshot import Amounts
 from agent.model.workload import Workload
 from agent.policy.options import Options
 from ctl.simulate import lengths
+from ctl.simulate.model import DEMAND
 from kube.objects import Container, Metadata, Pod, PodSpec, PodStatus, Reference, Resources
 
 
 class Jobs(Mapping[str, float]):
     """As a mapping, the seconds of work that each has done, by UID."""
 
-    def __init__(self, size: Amounts, job_s: float | None, options: Options) -> None:
-        self.size, self._lengths_s = size, lengths.queue(job_s)
+    def __init__(self, size: Amounts, job_s: float | None, demand: float, options: Options) -> None:
+        """`demand` is how many would run at a time if all found room. It may be infinite."""
+        self.size, self._lengths_s, self._demand = size, lengths.queue(job_s), demand
+        self._next_arrival_at = 0.0
         self._names = {r: options.batch_names[r] for r in (CPU, MEMORY) if size.get(r)}
         quantities = {name: str(size[r]) for r, name in self._names.items()}
         spec = PodSpec([Container("job", Resources(quantities, quantities))])
@@ -26,8 +29,7 @@ class Jobs(Mapping[str, float]):
         template = Workload.of(Pod(metadata, spec, PodStatus("Running")), options.batch_names)
         self._all_but_name = [getattr(template, f.name) for f in fields(template)[1:] if f.init]
         self._numbers = count()
-        self._allocatable: Amounts = {}
-        self.fits: Mapping[str, int] = {}  # How many jobs the offer of each resource admits.
+        self.fits: Mapping[str, int] = {}  # How many jobs each bound admits.
         # The seconds of work that a job would have done had it run from the start.
         self._work_s = 0.0
         self._started_at: dict[str, float] = {}  # On that clock, like the ends.
@@ -47,17 +49,25 @@ class Jobs(Mapping[str, float]):
     def uids(self) -> Iterable[str]:
         return self._started_at.keys()
 
-    def fill(self, allocatable: Amounts) -> None:
-        """As the scheduler does."""
-        if allocatable is not self._allocatable:
-            self._allocatable = allocatable
-            self.fits = {r: allocatable.get(n, 0) // self.size[r] for r, n in self._names.items()}
-        for _ in range(min(self.fits.values()) - len(self.pods)):
+    def next_arrival_at(self, now: float) -> float:
+        """Never, while a job is waiting for room already."""
+        return self._next_arrival_at if self._next_arrival_at > now else math.inf
+
+    def fill(self, now: float, allocatable: Amounts, other_bounds: Mapping[str, int]) -> None:
+        """As under `prefer`: no queue builds up. Of equal bounds, the first is blamed."""
+        offered = {r: allocatable.get(name, 0) // self.size[r] for r, name in self._names.items()}
+        self.fits = {**other_bounds, **offered}
+        while len(self.pods) < min(self.fits.values()):
+            if now < self._next_arrival_at:
+                self.fits = {**self.fits, DEMAND: len(self.pods)}
+                return
+            length_s = next(self._lengths_s)
+            self._next_arrival_at = now + length_s / self._demand if self._demand else math.inf
             # A pod's name says nothing of its age, so neither does the order of equal victims.
             number = next(self._numbers)
             name = f"{number * 2654435761 % 2**32:08x}-{number}"
             self._started_at[name] = self._work_s
-            heapq.heappush(self._ends, (self._work_s + next(self._lengths_s), name))
+            heapq.heappush(self._ends, (self._work_s + length_s, name))
             self.pods += (Workload(Reference("Pod", name, uid=name), *self._all_but_name),)
 
     def work_until_next_finish_s(self) -> float:

@@ -1,5 +1,6 @@
 """What a simulation takes and gives."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,10 +9,15 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from agent.config.sections import Config
+from ctl.simulate.events import Change, Rates
+from ctl.simulate.wait_budget import Host
 
 # A pause of more than this many usual steps is a gap in the recording.
 _GAP_FROM_STEPS = 12
-_DEFAULTS = Config()
+_DEFAULTS, _NOTHING_HAPPENS = Config(), Rates()
+_MONTH_H = 730
+_SERVICES = 8  # On each node.
+WAIT, DEMAND = "wait", "demand"  # These can bound the gain, like "cpu" and "memory".
 RAISED_BY_PERCENT = 10  # Of the node. The gain from offering so much more is estimated.
 
 
@@ -38,6 +44,13 @@ class Trace:
         memory: Sequence[float | None] = self.memory_percent or [None] * len(self.times_s)
         return list(map(Span, self.times_s, [*durations_s, usual_s], self.cpu_percent, memory))
 
+    def holding(self, mean_percent: float) -> "Trace":
+        """With memory use shifted to that mean. A trace that has no memory holds it throughout."""
+        recorded = self.memory_percent or [0.0] * len(self.times_s)
+        shift = mean_percent - statistics.fmean(recorded)
+        shifted = [min(100, max(0, each + shift)) for each in recorded]
+        return Trace(self.times_s, self.cpu_percent, shifted)
+
 
 class Node(NamedTuple):
     name: str
@@ -51,17 +64,33 @@ def _defaults(_: float) -> Config:
 
 @dataclass(frozen=True)
 class Scenario:
-    """The node, and the jobs of the endless queue."""
+    """The node, what happens to it, and its batch jobs."""
 
     cores: int = 8
     job_percent: float = 5
     job_s: float | None = 3600  # None is the real mix of lengths.
     job_memory_percent: float | None = None  # None is as `job_percent`.
     config_at: Callable[[float], Config] = _defaults  # By Unix time.
+    # From the replay's length and a seed.
+    changes: Callable[[float, float], Sequence[Change]] = _NOTHING_HAPPENS
+    spike_percent: float = 0  # Of the node's memory.
+    rolled_out_percent: float = 100 / _SERVICES  # Of the services' memory, in each rollout.
+    host: Host | None = None  # With none, services' waits cost batch work no core.
+    demand_percent: float = math.inf  # The CPU that there is batch work for, on average.
 
     @property
     def memory_percent_of_job(self) -> float:
         return self.job_percent if self.job_memory_percent is None else self.job_memory_percent
+
+
+class Asked(NamedTuple):
+    """What the user has said of their whole fleet."""
+
+    batch_cores: float | None = None
+    node_price: float | None = None  # For an hour.
+
+    def saving_per_month(self, freed_nodes: float) -> float | None:
+        return None if self.node_price is None else freed_nodes * self.node_price * _MONTH_H
 
 
 class Point(NamedTuple):
@@ -87,8 +116,9 @@ class Outcome:
     batch_core_hours: float
     node_core_hours: float
     nodes_worth: float  # So many such nodes, fully busy, would complete the same work.
+    freed_nodes: float  # So many would hold that work, by its CPU or by its memory.
     simulated_s: float  # Without the trace's gaps.
-    # By resource: for how long its offer admitted the fewest jobs, and what raising it would gain.
+    # By bound: for how long it admitted the fewest jobs, and what raising it would gain.
     bound_s: Mapping[str, float]
     gain_core_hours: Mapping[str, float]
     timeline: list[Point]

@@ -36,6 +36,7 @@ def _room(span: Span, scenario: Scenario) -> int:
     """Returns how many jobs keep the node under its high watermarks."""
     evicting = scenario.config_at(span.time_s).evicting
     jobs = (min(evicting.cpu_high, 100) - span.cpu_percent) / scenario.job_percent
+    jobs = min(jobs, scenario.demand_percent / scenario.job_percent + 1)
     job_memory = scenario.memory_percent_of_job
     if span.memory_percent is not None and job_memory:
         jobs = min(jobs, (min(evicting.memory_high, 100) - span.memory_percent) / job_memory)

@@ -1,6 +1,7 @@
 """A comparison, for a terminal."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -11,21 +12,24 @@ from agent.model.names import CPU, MEMORY
 from agent.policy import modes
 from ctl.simulate import bands
 from ctl.simulate.compare import Comparison
-from ctl.simulate.model import RAISED_BY_PERCENT, Node, Outcome, Scenario
+from ctl.simulate.events import Rates
+from ctl.simulate.model import DEMAND, RAISED_BY_PERCENT, WAIT, Asked, Node, Outcome, Scenario
 from ctl.simulate.readings import DAY_S
 from kube.text import printable
 
 _NODES_SHOWN = 30
-_WORDS = {CPU: "CPU", MEMORY: "memory"}
+_WORDS = {CPU: "CPU", MEMORY: "memory", WAIT: "the wait budget", DEMAND: "demand"}
 
 
-def show(nodes: Sequence[Node], scenario: Scenario, found: Comparison, console: Console) -> None:
+def show(
+    nodes: Sequence[Node], scenario: Scenario, found: Comparison, asked: Asked, console: Console
+) -> None:
     console.print("\n".join(_introduction(nodes, scenario, found.outcomes[found.chosen])) + "\n")
     if len(nodes) > 1:
         console.print(_nodes(nodes, found), "")
     console.print(_policies(found))
     console.print("* The policy that the agent would run.\n")
-    console.print("\n".join(_verdict(len(nodes), found)))
+    console.print("\n".join(_verdict(len(nodes), scenario, found, asked)))
     if len(nodes) == 1:
         console.print()
         for line in bands.lines(nodes[0].trace, found, console):
@@ -43,12 +47,22 @@ def _introduction(nodes: Sequence[Node], scenario: Scenario, chosen: Outcome) ->
     yield f"{fleet}{length} of {resources}, in {readings:,} readings."
     highest = max(max(trace.cpu_percent) for trace in traces)
     yield f"Online CPU use: mean {chosen.online_percent:.1f}%, highest {highest:.1f}%."
+    if memory := [each for trace in traces for each in trace.memory_percent or ()]:
+        yield f"Online memory use: mean {fmean(memory):.1f}%, highest {max(memory):.1f}%."
     cores = sum(node.cores or scenario.cores for node in nodes)
     size = f"They have {cores:,} cores" if count > 1 else f"The node has {cores} cores"
     job = f"Each batch job takes {scenario.job_percent:g}% of {'a node' if count > 1 else 'it'}"
     lasts = f" for {_duration(scenario.job_s)}" if scenario.job_s else ", for a real mix of lengths"
     yield f"{size}."
     yield f"{job}{lasts}."
+    if isinstance(rates := scenario.changes, Rates) and scenario.host:
+        yield "A node runs Linux {}.{}".format(*scenario.host.release) + (
+            f", and goes with its jobs after {_duration(rates.node_life_s)}."
+            if rates.node_life_s
+            else "."
+        )
+        spikes = f"{rates.spikes_per_day:g} memory spike(s) of {scenario.spike_percent:g}%"
+        yield f"Each day it has {rates.rollouts_per_day:g} rollout(s), and {spikes}."
 
 
 def _duration(seconds: float) -> str:
@@ -96,22 +110,34 @@ def _nodes(nodes: Sequence[Node], comparison: Comparison) -> Table:
             f"{outcome.completed_percent_of_idle:.0f}%",
             f"{outcome.evictions:,}",
             f"{outcome.lost_core_hours:,.1f}",
-            _WORDS.get(outcome.bound or "", "-"),
+            outcome.bound.replace(CPU, "CPU") if outcome.bound else "-",
         )
     return table
 
 
-def _verdict(node_count: int, comparison: Comparison) -> Iterator[str]:
+def _verdict(
+    node_count: int, scenario: Scenario, comparison: Comparison, asked: Asked
+) -> Iterator[str]:
     name, outcomes = comparison.chosen, comparison.outcomes
     chosen = outcomes[name]
     if not chosen.completed_jobs:
         yield f"No job completes under {name}: the node is too busy, or the trace too short."
     else:
-        among = f", of {node_count:,}" if node_count > 1 else ""
-        yield f"Under {name}, the completed work is {chosen.nodes_worth:,.2f} nodes' worth{among}."
+        among = f" beside these {node_count:,}" if node_count > 1 else ""
+        saving = asked.saving_per_month(chosen.freed_nodes)
+        money = "" if saving is None else f", which saves {saving:,.0f} a month"
+        nodes = f"{chosen.freed_nodes:,.2f} batch nodes{among}"
+        yield f"Under {name}, you could give back {nodes}{money}."
+        if asked.batch_cores is None:
+            yield "That is if you have so much batch work. Give what you have with --batch-cores."
+        else:
+            cores = chosen.completed_core_hours * 3600 * node_count / chosen.simulated_s
+            yield f"That is {min(100, 100 * cores / asked.batch_cores):.0f}% of your batch work."
     if bound := chosen.bound:
         share = f"The bound was {_WORDS[bound]}, {chosen.percent_bound_by(bound):.0f}% of the time."
         setting = modes.BY_NAME[name].dials.get(bound) if name in POLICIES else None
+        if bound == WAIT and scenario.host:
+            setting = "maxWaitPercent" + " or --tune-host-scheduler" * (not scenario.host.is_tuned)
         gain = (
             f"Offering {RAISED_BY_PERCENT} points more of it ({setting}) would gain up to "
             f"{chosen.gain_core_hours[bound]:,.1f} core-hours."

@@ -41,10 +41,11 @@ class Tally:
     def note_bound(
         self, duration_s: float, span: Span, fits: Mapping[str, int], batch: float
     ) -> None:
-        """Notes which resource is the bound. `fits` is how many jobs each one's offer admits."""
-        by_cpu, by_memory = fits.get(CPU, 0), fits.get(MEMORY, _POINTS**2)
-        bound, other = (MEMORY, by_cpu) if by_memory < by_cpu else (CPU, by_memory)
-        raised = min(other, fits.get(bound, 0) + RAISED_BY_PERCENT / self._sizes[bound])
+        """Notes what the bound is. `fits` is how many jobs each one admits."""
+        bound = min(fits, key=fits.__getitem__, default=CPU)
+        more = RAISED_BY_PERCENT / self._sizes.get(bound, self._sizes[CPU])
+        others = [count for each, count in fits.items() if each != bound]
+        raised = min([*others, fits.get(bound, 0) + more])
         gain = min(100 - span.cpu_percent, raised * self._sizes[CPU]) - batch
         self._bound_s[bound] += duration_s
         self._gain_percent_s[bound] += max(0, gain) * duration_s
@@ -74,6 +75,7 @@ class Tally:
             batch_core_hours=batch * core_hours_per_percent_s,
             node_core_hours=100 * total_s * core_hours_per_percent_s,
             nodes_worth=self._completed_job_s * scenario.job_percent / 100 / total_s,
+            freed_nodes=self._completed_job_s * max(self._sizes.values()) / 100 / total_s,
             simulated_s=total_s,
             bound_s=dict(self._bound_s),
             gain_core_hours={

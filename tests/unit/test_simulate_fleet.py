@@ -15,10 +15,11 @@ from tests.unit.test_simulate_csv import A, B, read
 USE = {"web-1": (10, 20), "web-2": (50, 20), "db-1": (10, 65)}
 MINUTES = range(0, 30 * 60, 10)
 FILL = ("--oversubscription-policy=fill", "--json")
+CALM = ("--kernel=7.3", "--node-life=forever", "--rollouts-per-day=0", "--spikes-per-day=0")
 
 
 def figures(*arguments, **more):
-    result = simulate(*FILL, *arguments, **more)
+    result = simulate(*FILL, *CALM, *arguments, **more)
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -61,8 +62,44 @@ def test_the_bound_and_its_gain_agree_with_a_replay_in_which_it_is_raised(folder
 def test_a_fleets_report_fits_a_terminal_and_one_nodes_draws_memory(folder):
     text = simulate(folder, FILL[0], "--chart", folder / "fleet.svg").stdout
     assert max(map(len, text.splitlines())) <= 80
-    assert all(name in text for name in USE) and "nodes' worth, of 3" in text
+    assert all(name in text for name in USE) and "batch nodes beside these 3" in text
     assert "Memory use" in simulate(folder / "db-1.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_free"),
+    [
+        (["--rollouts-per-day=24"], True),
+        (["--spikes-per-day=2", "--spike-percent=5"], True),
+        (["--spikes-per-day=2", "--spike-percent=40"], False),
+        (["--node-life=10h"], False),
+    ],
+)
+def test_rollouts_are_free_and_large_spikes_and_new_nodes_evict(folder, flags, is_free):
+    calm, eventful = figures(folder / "web-1.csv"), figures(folder / "web-1.csv", *flags)
+    assert (eventful["evictions"] == 0) == is_free
+    # No spike closes the node for long.
+    assert 0.8 < eventful["completed_core_hours"] / calm["completed_core_hours"] <= 1
+
+
+def test_the_gain_is_no_more_than_the_batch_work_that_there_is(folder):
+    some = figures(folder, "--batch-cores=4", "--node-price=2")
+    assert some["bound"] == "demand"
+    assert some["freed_nodes"] == pytest.approx(4 / 8, rel=0.05)
+    assert some["saving_per_month"] == pytest.approx(some["freed_nodes"] * 2 * 730, abs=1)
+    plenty = figures(folder, "--batch-cores=4000")["freed_nodes"]
+    assert plenty == pytest.approx(figures(folder)["freed_nodes"], rel=0.05)
+
+
+def test_the_kernel_and_the_services_memory_bound_the_gain(folder):
+    def gain(*flags):
+        found = figures(folder / "web-1.csv", "--job-memory-percent=2", *flags)
+        return found["bound"], round(found["utilisation_percent"] / 10)
+
+    assert gain() == ("cpu", 10)
+    assert gain("--kernel=6.18.3-amd64") == ("wait", 6)
+    assert gain("--kernel=6.18", "--tune-host-scheduler")[1] >= 9
+    assert gain("--services-memory=70")[0] == "memory"
 
 
 def test_a_bad_file_among_many_is_named(folder):
