@@ -76,7 +76,9 @@ def baseline(node: Node, tries: int, bytes_per_s: int, say: Say) -> list[Json]:
     return [_try(node, CASES[0], bytes_per_s, say) for _ in range(tries)]
 
 
-def figures(tries: list[Json], without: list[Json]) -> Iterator[Figure]:
+def figures(
+    tries: list[Json], without: list[Json], least_rate: float = -math.inf
+) -> Iterator[Figure]:
     def survivors(what: str, among: list[Json], all_must: bool = True) -> Figure:
         count = len(among)
         low, high = (count, count) if all_must else (0, count - 1)
@@ -93,7 +95,7 @@ def figures(tries: list[Json], without: list[Json]) -> Iterator[Figure]:
         yield Figure(f"Batch pods that went for a {age} service", sum(e["went"] for e in own), "")
         yield Figure("  the fewest that would have done", sum(e["fewest"] for e in own), "")
     rates = [each["megabytes_per_s"] for each in tries]
-    yield Figure("Its growth, median", percentile(rates, 50), "MB/s")
+    yield Figure("Its growth, median", percentile(rates, 50), "MB/s", low=least_rate)
     yield Figure("  slowest try", min(rates), "MB/s")
     lowest = min(each["lowest_available_mib"] for each in tries)
     yield Figure("Lowest available memory meanwhile", lowest, "MiB")

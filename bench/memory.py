@@ -233,7 +233,7 @@ def _figures(raw: Json) -> Iterator[Figure]:
         )
     yield Figure("Lowest available memory", min(column("lowest_available_mib", *_CASES)), "MiB")
     yield Figure(f"  {_BASELINE}", min(column("lowest_available_mib", _BASELINE)), "MiB")
-    yield from growing_service.figures(raw["services"], raw["services_without"])
+    yield from growing_service.figures(raw["services"], raw["services_without"], least)
 
 
 BENCHMARK = Benchmark(

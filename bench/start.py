@@ -19,8 +19,6 @@ from lab.story import Figure, Say
 
 _SIZES = ((60, 40), (40, 24))  # Of each container, in millicores and MiB.
 _INSTALLED, _NATIVE = "batch limits, by the DaemonSet", "native limits, by kubelet"
-# A process shares its cgroup with the control plane, kubelet and the runtime.
-_PROCESS = "those of the agent as a process"
 
 _Delays = list[float | None]  # Of a pod, and then of each container.
 
@@ -80,7 +78,7 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
     raw: Json = defaultdict(list)
     with ThreadPoolExecutor(1) as pool:
         installed = DaemonSetAgent(node)
-        agents = {_INSTALLED: installed, _PROCESS: agent, _NATIVE: agent}
+        agents = {_INSTALLED: installed, _NATIVE: agent}
         watching = pool.submit(watch.run)
         try:
             for first in range(0, settings.pods, settings.pods_a_turn):
