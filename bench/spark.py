@@ -52,7 +52,7 @@ _DECOMMISSION = "kill -PWR 1; while [ -e /proc/1/exe ]; do sleep 1; done"
 
 @dataclass(frozen=True)
 class Settings:
-    tasks: int = 110
+    tasks: int = 130
 
 
 def _from_pypi(packages: tuple[str, ...], folder: Path) -> None:
@@ -175,9 +175,9 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
         time.sleep(20)
         count("the rollout")
         for number in (1, 2):
+            time.sleep(40 * (number - 1))
             with job_stream.peak(node):
                 time.sleep(job_stream.PEAK_S)
-            time.sleep(40)
             count(f"spike {number}")
 
     node.start(job_stream.service())
