@@ -108,6 +108,7 @@ def test_room_is_made_for_a_new_service_before_it_takes_any_memory(cluster, node
         script = f"dd if=/dev/zero of=/shm/data bs=1M count=1150; {workloads.IDLE}"
         stubborn = workloads.with_tmpfs(batch_pod("batch", millicores=None, memory="1200Mi"))
         stubborn["spec"]["containers"][0] |= {"command": ["sh", "-c"], "args": [script]}
+        stubborn["spec"]["terminationGracePeriodSeconds"] = 5  # It gets all of that.
         node.start(stubborn)
     else:
         for name in "abcd":
