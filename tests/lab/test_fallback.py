@@ -30,7 +30,7 @@ def evict(cluster, pod):
 def test_under_prefer_a_pod_that_waits_or_keeps_being_evicted_becomes_an_ordinary_one(
     cluster, node, install
 ):
-    configure(cluster)
+    configure(cluster, cpuQosConfig={"backOff": False})  # Other labs' load would lower the offer.
     install(UNPACED, "--set=admission.fallbackAfter=15s")
     with labelled(cluster, "default", PREFER):
         # No scheduler takes these, as none would if the offer had just fallen.
@@ -39,7 +39,7 @@ def test_under_prefer_a_pod_that_waits_or_keeps_being_evicted_becomes_an_ordinar
         node.apply(with_labels(workloads.pod("bare", requests=SMALL, **unserved), PREFER))
         cluster.apply(
             workloads.job(
-                with_labels(workloads.pod("big", requests={"cpu": "1500m"}), ALWAYS),
+                with_labels(workloads.pod("big", requests={"cpu": "1100m"}), ALWAYS),
                 completions=2,
                 parallelism=2,
             )

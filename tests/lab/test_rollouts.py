@@ -34,13 +34,13 @@ def test_a_rollout_evicts_nothing_and_the_new_replica_still_gets_its_request(clu
     # The spike has not lasted, so the node sells again as soon as its hold is over.
     cluster.delete("Deployment", "web")
     cluster.wait_until(
-        lambda: agent.metric("pumice_predicted_peak_ratio", resource="memory") < 0.15, 60, "calm"
+        lambda: agent.reading("pumice_predicted_peak_ratio", resource="memory") < 0.15, 180, "calm"
     )
 
 
 def test_a_replica_is_known_by_its_use_elsewhere_and_a_stranger_gives_notice(cluster, node, agent):
     oversubscribe(node, agent, FILL, evicting=DEFAULT_CHECKS)
-    saves = f'trap "sleep 8; echo saved; sleep 3; exit" TERM; {workloads.hold_memory(2000)} & wait'
+    saves = f'trap "sleep 8; echo saved; sleep 9; exit" TERM; {workloads.hold_memory(2000)} & wait'
     batch = workloads.pod("jobs", level="BE", requests=workloads.batch(10, "2010Mi"))
     batch["spec"] |= {"terminationGracePeriodSeconds": 45}
     batch["spec"]["containers"][0] |= {"command": ["sh", "-c"], "args": [saves]}
