@@ -159,7 +159,7 @@ def test_cache_that_the_kernel_can_drop_evicts_nothing(cluster, node, agent, cac
     read = "while :; do cat /tmp/cache >/dev/null; sleep 1; done"
     script = workloads.fill_page_cache(450).replace(workloads.IDLE, read)
     if cache == "dentries":  # Each look for a file that is not there leaves one, with its name.
-        script = f"seq 400000 | sed 's/$/{'x' * 240}/' | xargs ls 2>/dev/null; {workloads.IDLE}"
+        script = f"seq 600000 | sed 's/$/{'x' * 240}/' | xargs ls 2>/dev/null; {workloads.IDLE}"
     node.start(workloads.pod("reader", script))
 
     def is_over():
