@@ -52,7 +52,7 @@ _DECOMMISSION = "kill -PWR 1; while [ -e /proc/1/exe ]; do sleep 1; done"
 
 @dataclass(frozen=True)
 class Settings:
-    tasks: int = 130
+    tasks: int = 120
 
 
 def _from_pypi(packages: tuple[str, ...], folder: Path) -> None:
@@ -129,8 +129,6 @@ def _job(node: Node, settings: Settings, meanwhile: Callable[[], None]) -> Json:
             try:
                 found = node.cluster.wait_until(lambda: _executors(node), 180, "the executors")
                 meanwhile()
-                if driver.poll() is not None:
-                    raise LabError("the job was over before all had happened")
                 driver.wait(_LONGEST_S)
             finally:
                 driver.kill()
@@ -169,13 +167,15 @@ def _measure(agent: Agent, settings: Settings, say: Say) -> Json:
         say(f"{what}: {evictions[what]} evictions")
 
     def happenings() -> None:
-        time.sleep(40)
+        time.sleep(25)
         cluster.kubectl("rollout", "restart", "deployment/service")
         cluster.kubectl("rollout", "status", "deployment/service", "--timeout=30s")
-        time.sleep(20)
+        time.sleep(10)
         count("the rollout")
         for number in (1, 2):
             time.sleep(40 * (number - 1))
+            if not cluster.objects("Pod", labels="spark-role=executor"):
+                raise LabError(f"the job was over before spike {number}")
             with job_stream.peak(node):
                 time.sleep(job_stream.PEAK_S)
             count(f"spike {number}")
