@@ -39,6 +39,7 @@ from agent.store.ledger import Ledger, read_boot_id
 from agent.store.lock import StateLock
 from kube.client import Api
 from kube.events import EventRecorder
+from kube.objects import Reference
 from kube.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -119,7 +120,8 @@ class Daemon:
             return self.health() or ("it cannot watch the node's pods" if is_blind else None)
 
         def own_pod_uid() -> str:
-            own = find(cluster.pods.items() or (), f"{settings.namespace}/{settings.pod_name}")
+            wanted = Reference("Pod", settings.pod_name, settings.namespace)
+            own = find(cluster.pods.items() or (), wanted)
             return own.uid if own else ""
 
         def excerpt(pod: str | None, prefix: str | None) -> bytes:

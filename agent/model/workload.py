@@ -174,9 +174,9 @@ class Workload:
         )
 
 
-def find(pods: Iterable[Workload], path: str) -> Workload | None:
-    """The pod with this namespace/name."""
-    return next((pod for pod in pods if pod.reference.path == path), None)
+def find(pods: Iterable[Workload], wanted: Reference) -> Workload | None:
+    """By namespace and name, so that `wanted` needs no UID."""
+    return next((pod for pod in pods if pod.reference.path == wanted.path), None)
 
 
 def with_placeholders(pods: tuple[Workload, ...], cgroup_uids: Set[str]) -> tuple[Workload, ...]:

@@ -68,7 +68,7 @@ class Observer:
         if (node := view.node or self._node) is None:
             self._watcher.poll()
             return None, []
-        self._node, own = node, find(view.pods, self._own_pod.path)
+        self._node, own = node, _find(view.pods, self._own_pod)
         # `kubectl describe` shows only the events that have the pod's UID.
         unlisted = self._own_pod if self._own_pod.name else node.reference
         config = None
@@ -122,7 +122,9 @@ class Observer:
                 return
 
 
-@remember_last
+_find = remember_last(find)
+
+
 def _warnings(node: NodeView, situation: Situation, failures: Mapping[str, str]) -> list[Statement]:
     problems = situation.annotation_problems if colocation_on(node.labels) else ()
     found = [
