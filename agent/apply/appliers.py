@@ -50,6 +50,10 @@ class Appliers:
         warnings += self._scheduler.apply(seen.snapshot.node.reference, features)
         return warnings + self.network.apply(seen, plan)
 
+    def due_at(self, now: float) -> float:
+        """When a write that has been put off can be made."""
+        return self._cgroups.fresh_weights.next_free_at(now)
+
     def finish(self) -> None:
         """Ends the work in the background, so that nothing lands after the last tick."""
         self.network.shaper.stop()

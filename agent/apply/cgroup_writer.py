@@ -5,10 +5,10 @@ import logging
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import partial
 
 from agent.apply.audit import Audit
 from agent.apply.cgroup_diff import reconcile
+from agent.apply.fresh_weights import FreshWeights
 from agent.apply.process_writer import ProcessWriter
 from agent.model.entry import PodEntries
 from agent.model.plan import Plan, PodPlan
@@ -55,6 +55,7 @@ class CgroupWriter:
         self._ledger = ledger
         self._audit = audit
         self.processes = ProcessWriter(ledger, audit)
+        self.fresh_weights = FreshWeights()
         self._attempts: dict[_Key, _Attempts] = {}
         self._settled: dict[str, PodPlan] = {}
         # The last plans and pod cgroups, if they left nothing to do.
@@ -72,7 +73,9 @@ class CgroupWriter:
         if self._done and self._done[0] is plan.cgroups and self._done[1] is existing_uids:
             return []
         warnings = self.processes.apply(tree.files, snapshot, plan)
-        self._ledger.forget_pods_except({*existing_uids, TIERS_UID})
+        kept_uids = {*existing_uids, TIERS_UID}
+        self._ledger.forget_pods_except(kept_uids)
+        self.fresh_weights.keep_only(kept_uids, snapshot.now)
         entries: dict[str, PodEntries] = {}
         subjects = [
             (pod.uid, pod.reference, snapshot.cgroups.get(pod.uid)) for pod in snapshot.pods
@@ -93,6 +96,8 @@ class CgroupWriter:
                 continue
             # A plan is made anew whenever its cgroups have changed.
             if self._settled.get(uid) is not wanted:
+                if snapshot.kernel.cgroup_version == 1:
+                    self.fresh_weights.compare(groups, snapshot.now)
                 recorded = self._ledger.pod_entries(groups.uid)
                 writes, entries[groups.uid] = reconcile(groups, wanted, recorded, shared_cpus)
                 work += [(reference, groups, write) for write in writes]
@@ -140,7 +145,9 @@ class CgroupWriter:
         now: float,
     ) -> list[Statement]:
         directory = f"{groups.directory}/{write.group.cgroup}"
-
+        is_weight = write.knob is Knob.WEIGHT
+        if is_weight and self.fresh_weights.is_fresh(groups.uid, write.group.path, now):
+            return []
         told = Statement(
             reference,
             f"{_shown(write.knob, write.old_value)} -> {_shown(write.knob, write.value)}",
@@ -149,7 +156,12 @@ class CgroupWriter:
             Target.CGROUP,
             f", {files.file_name(write.knob)} of {_group_name(write)}",
         )
-        put = partial(files.write, directory, write.knob, write.value, write.group.disk)
+
+        def put() -> None:
+            files.write(directory, write.knob, write.value, write.group.disk)
+            if is_weight:
+                self.fresh_weights.note_own_write(groups.uid, write.group.path, write.value)
+
         try:
             if running := attempts.running:
                 attempts.running, attempts.was_done = None, False

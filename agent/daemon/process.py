@@ -185,7 +185,8 @@ class Daemon:
             else:
                 self._ticked_at, failure = time.monotonic(), None
             metrics.tick_seconds.observe(time.monotonic() - started_at)
-            tick.observer.wait(due_at, tick.state, self._alarm.wait)
+            until = min(due_at, tick.live.due_at(started_at))
+            tick.observer.wait(until, tick.state, self._alarm.wait)
             if (early_s := started_at + _MIN_TICK_GAP_S - time.monotonic()) > 0:
                 time.sleep(early_s)
 

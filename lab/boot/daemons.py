@@ -55,6 +55,15 @@ def stop(program: str, first: signal.Signals = signal.SIGTERM) -> None:
         os.waitpid(pid, os.WNOHANG)
 
 
+def is_running(program: str) -> bool:
+    pid = (run_dir() / f"{program}.pid").read_text()
+    try:
+        # A process that has ended has no command line, also before it has been waited for.
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+    except OSError:
+        return False
+
+
 def last_words() -> str:
     """The end of every log, for when the cluster does not come up."""
     return "\n".join(

@@ -7,6 +7,7 @@ import pytest
 
 from lab import names
 from lab.agents import Agent, ProcessAgent
+from lab.boot import daemons
 from lab.cluster import Cluster
 from lab.daemonset import STATE_DIR, DaemonSetAgent, agent_pods
 from lab.extender import Extender
@@ -56,8 +57,12 @@ def _session_node():
 def node(_session_node):
     """The node under test. It and the cluster are put back as they were, afterwards."""
     yield _session_node
+    last_words = "" if daemons.is_running("kubelet") else daemons.last_words()
+    if last_words:  # Without kubelet, every later test would wait out its timeouts.
+        _session_node.restart_kubelet()
     _session_node.cluster.reset()
     _session_node.reset()
+    assert not last_words, f"kubelet has exited:\n{last_words}"
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from bench import rig
 from bench.programs.grower import touched
 from lab import names, workloads
 from lab.webhook import is_converted, labelled
-from tests.lab.steps import MIB, becomes, messages
+from tests.lab.steps import MIB, batch_pod, becomes, messages, oversubscribe
 
 pytestmark = pytest.mark.alone
 
@@ -69,6 +69,29 @@ def test_jobs_start_answer_their_probes_and_end_and_the_service_keeps_the_cpus(
     becomes(cluster, lambda: cluster.find("Pod", jobs[0]["metadata"]["name"]), None)
     cluster.delete("Pod", "service", grace_s=0)
     becomes(cluster, tier.cpu_weight, resting)
+
+
+def test_kubelet_starts_while_the_agent_holds_the_weight_of_a_tier(cluster, node, agent):
+    """On cgroup v1 kubelet writes that weight, reads it back, and exits if it has changed."""
+    oversubscribe(node, agent, evicting={"evictingCPUHighWatermark": 200})
+    tier = node.cgroup(node.start(batch_pod("job"))).parent
+    kubelets = tier.cpu_weight()
+    node.start(workloads.pod("service", workloads.spin(2), requests={"cpu": "1500m"}))
+
+    def is_raised():
+        return tier.cpu_weight() > kubelets
+
+    for _ in range(3):
+        becomes(cluster, is_raised, True)
+        node.restart_kubelet()
+    if tier.version == 1:
+        # Only about one start in six is slow enough to be overtaken, so this writer waits.
+        becomes(cluster, is_raised, True)
+        written_at = time.monotonic()
+        tier.write("cpu.shares", kubelets)
+        while not is_raised() and time.monotonic() < written_at + 20:
+            time.sleep(0.01)
+        assert is_raised() and time.monotonic() - written_at > 0.15
 
 
 def test_a_service_that_computes_while_it_grows_gets_a_jobs_memory(cluster, node, install):

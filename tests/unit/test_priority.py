@@ -1,5 +1,6 @@
 """CPU priority, the levels, memory protection and disk weights, on a fake tree."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,34 @@ def test_no_weight_is_written_while_its_creator_may_still_read_its_own_back(kern
     host.pods = [pod("a", **fields)]
     host.tick()
     assert host.value(inner, Knob.WEIGHT) == 512
+
+
+@pytest.mark.parametrize("directory", [TIER, f"{TIER}/poda"])
+def test_on_v1_a_weight_that_kubelet_has_just_written_stays_until_it_has_read_it_back(
+    kernel, directory
+):
+    host = on(kernel, burstable("a", "BE", {"cpu": "800m"}), burstable("b", None, {"cpu": "200m"}))
+    host.tick(2)
+    own, kubelets = host.value(directory, Knob.WEIGHT), kubelet_weight(900, kernel.version)
+    assert host.agent.live.due_at(host.now) == math.inf
+
+    host.set(directory, Knob.WEIGHT, kubelets)
+    host.tick()
+    if kernel.version == 1:
+        assert host.value(directory, Knob.WEIGHT) == kubelets
+        due_at = host.agent.live.due_at(host.now)
+        assert host.now < due_at < host.now + 1
+        host.agent.run(due_at, host.cluster_view())
+    assert host.value(directory, Knob.WEIGHT) == own
+
+
+def test_the_agents_own_write_of_a_weight_does_not_put_off_its_next(kernel):
+    pods = [burstable("a", "BE", {"cpu": "800m"}), burstable("b", None, {"cpu": "200m"})]
+    host = on(kernel, *pods)
+    host.tick()
+    host.pods = [pods[0], burstable("b", None, {"cpu": "400m"})]
+    host.tick()
+    assert host.value(TIER, Knob.WEIGHT) == kubelet_weight(400, kernel.version)
 
 
 def test_a_kernel_without_cpu_idle_gets_the_lowest_weight(kernel):
