@@ -1,4 +1,4 @@
-"""Evicts pods through the Eviction API, which enforces disruption budgets."""
+"""Evicts pods through the Eviction API, which enforces disruption budgets. Deletes killed ones."""
 
 import math
 import re
@@ -33,6 +33,17 @@ _SLOW_REFUSAL_S = 1
 _DENIED = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .* denied request")
 
 
+class _Request(NamedTuple):
+    """A killed pod's deletion is a request of its own, which waits for no earlier eviction."""
+
+    uid: str
+    is_deletion: bool
+
+    @classmethod
+    def about(cls, victim: Victim) -> "_Request":
+        return cls(victim.reference.uid, victim.is_killed)
+
+
 class _Refusal(NamedTuple):
     at: float
     took_s: float
@@ -49,15 +60,15 @@ class Evictor:
         self._lock = threading.Lock()
         self._recounting = threading.Lock()  # Held across a request.
         self._evicted: dict[str, tuple[float, int]] = {}  # When, and with what grace.
-        self._refusals: dict[str, _Refusal] = {}
-        self._unanswered: set[str] = set()
+        self._refusals: dict[_Request, _Refusal] = {}
+        self._unanswered: set[_Request] = set()
 
     def carry_out(self, order: EvictionOrder, still_wanted: Callable[[], bool]) -> None:
         """Raises ApiError if the server is in trouble, since no other candidate would do better."""
         horizon = time.monotonic() - _WATCH_LAG_S
         with self._lock:
             self._evicted = {uid: each for uid, each in self._evicted.items() if each[0] > horizon}
-            self._refusals = {uid: r for uid, r in self._refusals.items() if r.at > horizon}
+            self._refusals = {key: r for key, r in self._refusals.items() if r.at > horizon}
         rehearsed: set[Victim] = set()
         for victim in sorted(order.candidates, key=self._turn):
             with self._lock:
@@ -70,7 +81,7 @@ class Evictor:
                     continue
                 has_turn = order.is_emergency or self._rate.has_room()
                 if has_turn:
-                    self._unanswered.add(victim.reference.uid)
+                    self._unanswered.add(_Request.about(victim))
             if not has_turn:
                 self._defer(victim, order)
                 return
@@ -83,7 +94,8 @@ class Evictor:
     def recount(self, pod: Reference) -> None:
         """Lets its Job count a pod again, unless that is being evicted after all."""
         with self._recounting:
-            if pod.uid not in self._unanswered and pod.uid not in self._evicted:
+            requests = _Request(pod.uid, False), _Request(pod.uid, True)
+            if self._unanswered.isdisjoint(requests) and pod.uid not in self._evicted:
                 told = Statement(
                     pod, "have its Job count it again", "it has stayed", target=Target.POD
                 )
@@ -91,18 +103,19 @@ class Evictor:
 
     def _turn(self, victim: Victim) -> tuple[bool, bool]:
         """A pod that was already evicted with a longer grace is hurried before another goes."""
-        refusal = self._refusals.get(uid := victim.reference.uid)
+        uid, refusal = victim.reference.uid, self._refusals.get(_Request.about(victim))
         return uid not in self._evicted, refusal is not None and refusal.took_s >= _SLOW_REFUSAL_S
 
     def _is_going(self, victim: Victim) -> bool:
         """A request counts until it is refused. Evicting a pod again shortens its grace period."""
-        earlier = self._evicted.get(uid := victim.reference.uid)
-        return uid in self._unanswered or (
-            earlier is not None and earlier[1] <= victim.grace_period_s
-        )
+        return _Request.about(victim) in self._unanswered or self._was_evicted(victim)
+
+    def _was_evicted(self, victim: Victim) -> bool:
+        earlier = self._evicted.get(victim.reference.uid)
+        return earlier is not None and earlier[1] <= victim.grace_period_s
 
     def _was_just_refused(self, victim: Victim) -> bool:
-        refusal = self._refusals.get(victim.reference.uid)
+        refusal = self._refusals.get(_Request.about(victim))
         return refusal is not None and time.monotonic() - refusal.at < _ASK_AGAIN_S
 
     def _send(self, victim: Victim, order: EvictionOrder) -> Future[None]:
@@ -114,7 +127,7 @@ class Evictor:
                     self._evict(victim, order)
                 finally:
                     with self._lock:
-                        self._unanswered.discard(victim.reference.uid)
+                        self._unanswered.discard(_Request.about(victim))
             except Exception as error:
                 answer.set_exception(error)
             else:
@@ -137,11 +150,13 @@ class Evictor:
             is_new = self._audit.change(_write(victim, order), lambda: self._ask(victim, order))
         except ApiError as error:
             if not _is_gone(error):
-                self._note_refusal(pod, order, error, sent_at)
+                self._note_refusal(victim, order, error, sent_at)
                 return
             is_new = False
         if not self._audit.dry_run:
             with self._lock:
+                # A slow eviction can be granted after the pod's deletion.
+                is_new = is_new and not self._was_evicted(victim)
                 self._evicted[pod.uid] = time.monotonic(), victim.grace_period_s
         if is_new:
             if not order.is_emergency:
@@ -156,7 +171,7 @@ class Evictor:
         pod = victim.reference
         path, eviction = f"{jobs.path_of(pod)}/eviction", jobs.eviction(pod, victim.grace_period_s)
         if victim.spares_job:
-            if pod.uid in self._refusals and not order.is_emergency:
+            if _Request.about(victim) in self._refusals and not order.is_emergency:
                 # A budget can refuse for hours, and the pod is to count meanwhile.
                 self._api.create(f"{path}?dryRun=All", eviction)
             with self._recounting:
@@ -164,7 +179,10 @@ class Evictor:
             what = "have its Job not count it"
             told = Statement(pod, what, "it is being evicted", Importance.QUIET, Target.POD)
             self._patch(told, lambda: jobs.uncount(self._api, pod), order.is_emergency)
-        self._api.create(path, eviction)
+        if victim.is_killed:
+            self._api.delete(jobs.path_of(pod), eviction["deleteOptions"])
+        else:
+            self._api.create(path, eviction)
 
     def _patch(self, told: Statement, send: Callable[[], None], is_urgent: bool = False) -> None:
         """A pod that may not be patched is still evicted, since services come before Jobs."""
@@ -180,11 +198,12 @@ class Evictor:
                 )
 
     def _note_refusal(
-        self, pod: Reference, order: EvictionOrder, error: ApiError, sent_at: float
+        self, victim: Victim, order: EvictionOrder, error: ApiError, sent_at: float
     ) -> None:
-        now, is_first = time.monotonic(), pod.uid not in self._refusals
+        pod, request = victim.reference, _Request.about(victim)
+        now, is_first = time.monotonic(), request not in self._refusals
         with self._lock:
-            self._refusals[pod.uid] = _Refusal(now, now - sent_at)
+            self._refusals[request] = _Refusal(now, now - sent_at)
         if _is_server_trouble(error):
             raise error
         if is_first:
@@ -193,7 +212,7 @@ class Evictor:
 
 
 def _write(victim: Victim, order: EvictionOrder) -> Statement:
-    what = f"evict with {victim.grace_period_s} s of grace"
+    what = f"{'delete' if victim.is_killed else 'evict'} with {victim.grace_period_s} s of grace"
     return Statement(victim.reference, what, order.cause, target=Target.EVICTION)
 
 

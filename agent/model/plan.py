@@ -83,6 +83,7 @@ class Victim:
     rank: tuple[int, int] = (0, 0)  # No pod goes while one of a lower rank would do.
     is_hog: bool = False  # It has made memory scarce itself.
     work_s: float = 0  # The CPU time that is lost with it, where that is read.
+    is_killed: bool = False  # It is deleted, since a disruption budget has nothing left to protect.
 
 
 @dataclass(frozen=True)

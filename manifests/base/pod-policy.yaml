@@ -1,5 +1,6 @@
 # Written by `make manifests` from manifests/chart. Change the chart, not this file.
 # An agent takes a Job's finalizer off a pod that it evicts, so that the Job does not count it.
+# It deletes a pod whose processes it had to kill.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7,7 +8,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch]
+    verbs: [patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -28,7 +29,7 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        operations: [UPDATE]
+        operations: [UPDATE, DELETE]
         resources: [pods]
   matchConditions:
     - name: from-an-agent
@@ -63,6 +64,7 @@ spec:
       message: an agent may change only the BE pods of its own node
       reason: Forbidden
     - expression: >-
+        request.operation == 'DELETE' ||
         variables.metadata.all(key, key in ['annotations', 'finalizers', 'managedFields']) &&
         variables.annotations.all(key, key == 'pumice.io/uncounted') &&
         variables.otherFinalizers[0] == variables.otherFinalizers[1] &&

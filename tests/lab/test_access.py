@@ -78,6 +78,9 @@ def test_nobody_gets_more_than_their_part_takes(cluster, node, install):
     assert patched(the_agent, own, uncount) == ALLOWED
     assert "only the BE pods of its own node" in patched(the_agent, other, uncount)
     assert "only the BE pods of its own node" in patched(as_the_agent(cluster), own, uncount)
+    assert verdict(the_agent, "DELETE", own, None) == ALLOWED
+    assert "only the BE pods of its own node" in verdict(the_agent, "DELETE", other, None)
+    assert "only the BE pods of its own node" in verdict(as_the_agent(cluster), "DELETE", own, None)
     for client in (the_agent, the_webhook):
         assert patched(client, own, image, "strategic-merge-patch+json") != ALLOWED
         assert patched(client, own, {"metadata": {"ownerReferences": None}}) != ALLOWED

@@ -6,8 +6,10 @@ from contextlib import nullcontext
 import pytest
 
 from lab import names, workloads
+from lab.webhook import labelled
 from tests.lab.other_webhooks import delaying
-from tests.lab.steps import MIB, becomes, messages, oversubscribe
+from tests.lab.steps import MIB, becomes, configure, messages, oversubscribe
+from tests.lab.test_batch_workloads import ALWAYS
 from tests.lab.test_fill import FILL
 from tests.lab.test_jobs import counted
 from tests.lab.test_shortage import GROW, WAIT, statuses
@@ -95,6 +97,33 @@ def test_a_service_lives_although_no_eviction_is_granted_or_wanted(cluster, node
     let_it_grow(cluster, node, service, 2000)
     (killed,) = messages(cluster, pod, "KilledForMemory")
     assert "its eviction had not been granted" in killed
+    assert counted(cluster, "jobs") == (0, 0, [])
+
+
+FAILS_ON_A_KILL = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [137]}}
+
+
+@pytest.mark.parametrize(
+    ("restarts", "spec"),
+    [("Never", {"podFailurePolicy": {"rules": [FAILS_ON_A_KILL]}}), ("OnFailure", {})],
+    ids=["a rule for exit code 137", "restarts in place"],
+)
+def test_the_last_resort_is_free_for_every_kind_of_job(cluster, node, install, restarts, spec):
+    service = start_service(node, workloads.grow_memory(2000))
+    configure(cluster)
+    install()
+    size = {"cpu": "10m", "memory": "1510Mi"}
+    pod = workloads.pod("jobs", workloads.hold_memory(1500), requests=size, restartPolicy=restarts)
+    with labelled(cluster, "default", ALWAYS):
+        cluster.apply(workloads.disruption_budget("jobs", 1))
+        node.apply(workloads.job(pod, backoffLimit=0, **spec))
+        (pod,) = cluster.wait_running("jobs", 1, 120)
+        cgroup = node.cgroup(pod)
+        cluster.wait_until(lambda: cgroup.memory_bytes() > 1500 * MIB, 120, "the Job's memory")
+        let_it_grow(cluster, node, service, 2000)
+        assert messages(cluster, pod, "KilledForMemory")
+        becomes(cluster, lambda: cluster.find("Pod", pod["metadata"]["name"]), None)
+        becomes(cluster, lambda: len(cluster.pods("jobs")), 1)
     assert counted(cluster, "jobs") == (0, 0, [])
 
 

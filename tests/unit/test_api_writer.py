@@ -174,6 +174,9 @@ class JobsApi(ScriptedApi):
         self.steps.append("dry run" if "dryRun" in path else "evict")
         super().create(path, body)
 
+    def delete(self, path, options):
+        self.steps.append(f"delete {options['preconditions']['uid']}")
+
 
 def of_a_job():
     victim = replace(order(1).candidates[0], spares_job=True)
@@ -196,6 +199,31 @@ def test_a_jobs_pod_that_a_budget_keeps_is_not_uncounted_over_and_over():
         evictor.carry_out(wanted, lambda: True)
         evictor.recount(pod)
     assert api.steps[:4] == ["uncount", "evict", "recount", "dry run"]
+
+
+def killed(wanted):
+    victim = replace(wanted.candidates[0], is_killed=True)
+    return replace(wanted, candidates=(victim,), needed=None)
+
+
+def test_a_killed_pod_is_deleted_once_although_a_budget_has_just_refused_its_eviction():
+    wanted, api = replace(of_a_job()[0], is_emergency=True), JobsApi({"a": BUDGET})
+    evictor = api.evictor()
+    for each in (wanted, killed(wanted), killed(wanted)):
+        evictor.carry_out(each, lambda: True)
+    assert api.steps == ["uncount", "evict", "uncount", "delete uid-a"] and api.events == ["a"]
+
+
+def test_a_killed_pods_deletion_waits_for_no_slow_eviction_and_is_reported_once():
+    wanted, api, answer = replace(of_a_job()[0], is_emergency=True), JobsApi(), threading.Event()
+    api.create = lambda path, body: answer.wait(30)
+    evictor, before = api.evictor(), set(threading.enumerate())
+    for each in (wanted, killed(wanted)):
+        evictor.carry_out(each, lambda: True)
+    answer.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+    assert api.steps[-1] == "delete uid-a" and api.events == ["a"]
 
 
 def test_an_eviction_is_policy_v1_and_needs_no_discovery():

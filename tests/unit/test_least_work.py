@@ -67,11 +67,14 @@ class World:
         self.evictor = Evictor(self, Audit(()), TokenBucket(6))
 
     def create(self, path, body):
-        job, answered = self.jobs[body["metadata"]["name"]], threading.Event()
-        grace_s = body["deleteOptions"]["gracePeriodSeconds"]
-        self.asked[job.name] = self.now + job.answer_s, answered
+        self.delete(path, body["deleteOptions"], is_deletion=False)
+
+    def delete(self, path, options, is_deletion=True):
+        job, answered = self.jobs[options["preconditions"]["uid"]], threading.Event()
+        grace_s = options["gracePeriodSeconds"]
+        self.asked[job.name, is_deletion] = self.now + job.answer_s, answered
         answered.wait()
-        if job.is_guarded:
+        if job.is_guarded and not is_deletion:
             raise BUDGET
         job.show(deletionTimestamp="now", deletionGracePeriodSeconds=grace_s)
         job.ends_at = min(job.ends_at, self.now + job.exit_s)
@@ -104,11 +107,11 @@ class World:
         unanswered = self.evictor._unanswered
         while not unanswered <= self.asked.keys():
             time.sleep(0)
-        for name, (at, answered) in sorted(self.asked.items()):
+        for request, (at, answered) in sorted(self.asked.items()):
             if at <= until:
-                del self.asked[name]
+                del self.asked[request]
                 answered.set()
-                while name in unanswered:
+                while request in unanswered:
                     time.sleep(0)
 
 

@@ -110,6 +110,7 @@ def test_a_killed_pod_is_still_evicted_and_not_counted_again_once_the_shortage_i
     n.run(1, short=short(100, big=4000))
     plan = n.run(3, short=Memory(8 * GIB))
     assert victims(plan) == [("big", 2)] and plan.may_evict and not plan.recounts
+    assert plan.evictions[0].candidates[0].is_killed
     assert [each.name for each in n.run(30, short=Memory(8 * GIB)).recounts] == ["big"]
 
 

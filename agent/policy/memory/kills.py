@@ -80,13 +80,14 @@ def due(
             reason = Reason.LAST_RESORT
         else:
             continue
+        victim = replace(victim, is_killed=True)
         own = replace(order, candidates=(victim,), needed=None, is_emergency=True)
         found[victim.reference.uid] = Kill(now, reason, own)
     return found
 
 
 def evictions(kills: Kills, snapshot: Snapshot) -> Iterator[EvictionOrder]:
-    """A pod that is killed is still evicted, which keeps its Job from counting it."""
+    """A killed pod must still go, or kubelet would restart it or report its exit to its Job."""
     for pod in snapshot.pods:
         if (kill := kills.get(pod.uid)) and kill.eviction and pod.evictable and not pod.terminating:
             yield kill.eviction
