@@ -28,3 +28,10 @@ WEBHOOK_CONFIGURATION_PATH = (
 
 # A probe with this timeout can be answered by a BE pod in a CPU peak.
 PATIENT_PROBE_S = 60
+
+LONGEST_STEM = 58
+
+
+def pod_name_prefix(workload: str) -> str:
+    """How its pods' names begin. The API server cuts a long name before it adds the random part."""
+    return f"{workload}-"[:LONGEST_STEM]

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from kube.names import pod_name_prefix
 from kube.objects import Metadata
 
 # Any other label may change with a release.
 _NAME_LABELS = ("app", "app.kubernetes.io/name", "k8s-app")
 _HASH_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
-_LONGEST_STEM = 57  # The API server shortens a longer one in the names that it generates.
 
 
 class Family(NamedTuple):
@@ -20,7 +20,7 @@ class Family(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
     def has(self, pod_name: str) -> bool:
-        return pod_name.startswith(f"{self.name}-"[:_LONGEST_STEM])
+        return pod_name.startswith(pod_name_prefix(self.name))
 
 
 def family_of(pod: Metadata) -> Family | None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-_DAY_S = 86_400
+from ctl.simulate.readings import DAY_S
+
 # A new replica takes its memory at the first, and the old one has gone at the second.
 _REPLICA_STARTS_S, _ROLLOUT_S, _SPIKE_S = 10, 60, 45
 
@@ -45,7 +46,7 @@ class Rates:
         """At random times, which are the same in every replay of one trace."""
         dice, found = random.Random(seed), list[list[Change]]()
         for per_day, make in ((self.rollouts_per_day, rollout), (self.spikes_per_day, spike)):
-            count = int(per_day * total_s / _DAY_S + dice.random())
+            count = int(per_day * total_s / DAY_S + dice.random())
             found += (make(dice.uniform(0, total_s)) for _ in range(count))
         if life_s := self.node_life_s:
             first_s = dice.uniform(0.5, 1.5) * life_s  # A fleet's nodes do not all go together.

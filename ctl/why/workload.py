@@ -9,6 +9,7 @@ from agent.model.story import Kind
 from ctl.lines import count
 from ctl.why.model import Fact, Past
 from kube.conversion.record import record_in, why_not_converted
+from kube.names import LONGEST_STEM, pod_name_prefix
 from kube.objects import Pod
 from kube.text import some_of
 
@@ -27,7 +28,6 @@ KINDS = {
     "statefulset": WorkloadKind("StatefulSet", "apps/v1", r"\d+"),
     "daemonset": WorkloadKind("DaemonSet", "apps/v1", _RANDOM),
 }
-_LONGEST_STEM = 58  # The API server cuts a longer one off before it adds the random part.
 
 
 class Subject(NamedTuple):
@@ -37,12 +37,12 @@ class Subject(NamedTuple):
 
     @property
     def prefix(self) -> str:
-        return f"{self.namespace}/" + f"{self.name}-"[:_LONGEST_STEM]
+        return f"{self.namespace}/{pod_name_prefix(self.name)}"
 
     def has(self, pod_path: str) -> bool:
         if not pod_path.startswith(self.prefix):
             return False
-        is_cut = len(pod_path) - len(self.namespace) - 1 > _LONGEST_STEM + 4
+        is_cut = len(pod_path) - len(self.namespace) - 1 > LONGEST_STEM + 4
         rest = pod_path.removeprefix(self.prefix)
         return is_cut or any(re.fullmatch(KINDS[kind].suffix, rest) for kind in self.kinds)
 
