@@ -1,7 +1,7 @@
 """Fixtures for tests on the real cluster: python -m lab run python -m pytest tests/lab"""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -10,6 +10,7 @@ from lab.agents import Agent, ProcessAgent
 from lab.boot import daemons
 from lab.cluster import Cluster
 from lab.daemonset import STATE_DIR, DaemonSetAgent, agent_pods
+from lab.errors import LabError
 from lab.extender import Extender
 from lab.layout import inside_lab
 from lab.node import Node
@@ -142,7 +143,8 @@ def install(cluster, node):
     with ExitStack() as stack:
         yield run
     for pod in own_pods():
-        print(cluster.kubectl("logs", "-n", names.NAMESPACE, pod["metadata"]["name"]))
+        with suppress(LabError):  # The pod may have gone since, as doctor's does.
+            print(cluster.kubectl("logs", "-n", names.NAMESPACE, pod["metadata"]["name"]))
     cluster.delete("CronJob")
     release.helm("uninstall", "pumice", "--no-hooks")
     becomes(cluster, own_pods, [], timeout_s=60)
@@ -154,7 +156,8 @@ def release(cluster, node):
     release = Release(node)
     yield release
     for pod in agent_pods(node):
-        print(cluster.logs(pod))
+        with suppress(LabError):
+            print(cluster.logs(pod))
     release.helm("uninstall", "pumice", "--no-hooks")
     here = f"spec.nodeName={node.name}"
     becomes(cluster, lambda: cluster.objects("Pod", names.NAMESPACE, fields=here), [], timeout_s=60)

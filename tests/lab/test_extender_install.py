@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import pytest
@@ -65,7 +65,8 @@ def release(cluster, node):
     release = Release(node)
     yield release
     for pod in (*pods_of(cluster, EXTENDER), *pods_of(cluster, SCHEDULER)):
-        print(pod["metadata"]["name"], pod["status"], cluster.logs(pod)[-3000:], sep="\n")
+        with suppress(LabError):  # The pod may have gone since.
+            print(pod["metadata"]["name"], pod["status"], cluster.logs(pod)[-3000:], sep="\n")
     release.helm("uninstall", "pumice", "--no-hooks")
     becomes(cluster, release.objects, [], timeout_s=90)
     for name in (EXTENDER, SCHEDULER, "pumice-gpu-cards"):
