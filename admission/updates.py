@@ -29,8 +29,8 @@ async def review(api: Api, request: Request, around: Surroundings) -> Verdict:
         return Verdict(Handling.UNCOUNTED, patch=tuple(patch_between(wanted, _uncounted(wanted))))
     is_going = UNCOUNTED_ANNOTATION in own.annotations and own.deletion_timestamp
     if is_going and pod.status.phase == "Failed" and not request.dry_run:
-        # An update of the status can't change the owner, so the API server then tries it again.
-        await asyncio.to_thread(jobs.disown, api, own.reference("Pod"))
+        # kubelet's update may not change labels. After this patch the API server tries it again.
+        await asyncio.to_thread(jobs.release, api, own)
         return Verdict(Handling.UNCOUNTED)
     return Verdict(Handling.NOT_SELECTED)
 

@@ -7,9 +7,21 @@ longer wants, and so does Pumice. The Job then starts another pod, with no back-
 from collections.abc import Mapping
 from typing import Any
 
-from kube.client import Api
+import msgspec
+
+from kube.client import Api, ApiError
 from kube.names import JOB_FINALIZER, UNCOUNTED, UNCOUNTED_ANNOTATION
-from kube.objects import Reference
+from kube.objects import Metadata, Reference
+from kube.selectors import LabelSelector
+
+
+class _JobSpec(msgspec.Struct, rename="camel"):
+    selector: LabelSelector
+    pod_failure_policy: dict[str, Any] = {}
+
+
+class _Job(msgspec.Struct):
+    spec: _JobSpec
 
 
 def path_of(pod: Reference) -> str:
@@ -35,9 +47,24 @@ def count_again(api: Api, pod: Reference) -> None:
     _patch(api, pod, {"finalizers": [JOB_FINALIZER], "annotations": {UNCOUNTED_ANNOTATION: None}})
 
 
-def disown(api: Api, pod: Reference) -> None:
-    """Hides a terminating pod from its Job, whose FailJob rules see uncounted pods too."""
-    _patch(api, pod, {"ownerReferences": None})
+def release(api: Api, pod: Metadata) -> None:
+    """Hides a terminating pod from its Job's podFailurePolicy, which sees uncounted pods too.
+
+    The pod loses the labels that the Job selects it by. If it lost its owner instead, the Job's
+    controller would not be told, and would wait for ever for the pod to end.
+    """
+    if not (owner := pod.controller):
+        return
+    try:
+        found = api.get(f"/apis/batch/v1/namespaces/{pod.namespace}/jobs/{owner.name}")
+    except ApiError as error:
+        if error.status == 404:
+            return
+        raise
+    spec = msgspec.json.decode(found, type=_Job).spec
+    keys = {each.key for each in spec.selector.requirements}
+    if spec.pod_failure_policy and (labels := dict.fromkeys(keys & pod.labels.keys())):
+        _patch(api, pod.reference("Pod"), {"labels": labels})
 
 
 def _patch(api: Api, pod: Reference, metadata: Mapping[str, Any]) -> None:

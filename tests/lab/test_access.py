@@ -84,6 +84,7 @@ def test_nobody_gets_more_than_their_part_takes(cluster, node, install):
     for client in (the_agent, the_webhook):
         assert patched(client, own, image, "strategic-merge-patch+json") != ALLOWED
         assert patched(client, own, {"metadata": {"ownerReferences": None}}) != ALLOWED
+        assert patched(client, own, {"metadata": {"labels": {"app": None}}}) != ALLOWED
 
 
 def test_a_node_whose_agent_is_down_takes_no_new_batch_pod(cluster, node, install):

@@ -39,13 +39,18 @@ def test_an_eviction_is_free_for_every_kind_of_job(cluster, node, install):
     install(UNPACED)
     fails_at_once = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
     disrupted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    policy = {"podFailurePolicy": {"rules": [fails_at_once, disrupted]}}
     jobs = [
         job("slow-zero", "sleep 4; exit 0"),
         job("quick-zero", "exit 0"),
         job("awaited-zero", "exit 0", podReplacementPolicy="Failed"),
         job("indexed", "exit 0", completionMode="Indexed", backoffLimitPerIndex=0),
+        job("indexed-fails", completionMode="Indexed", backoffLimitPerIndex=0),
         job("restarting", pod_fields={"restartPolicy": "OnFailure"}),
-        job("own-policy", podFailurePolicy={"rules": [fails_at_once, disrupted]}),
+        job("own-policy", **policy),
+        # By then its Job has nothing else that would make its controller look at it again.
+        job("slow-policy", "sleep 4; exit 1", **policy),
+        job("manual", manualSelector=True, selector={"matchLabels": {"app": "manual"}}, **policy),
     ]
     apps = [each["metadata"]["name"] for each in jobs]
     with labelled(cluster, "default", ALWAYS):

@@ -23,13 +23,13 @@
       reason: Forbidden
 {{ include "pumice.accountPolicy" (merge (dict "name" "pumice-admission-pods" "group" "" "resource" "pods") $own) }}
   variables:
-    {{- include "pumice.changedKeys" (list "metadata" "metadata.annotations" "spec") | nindent 4 }}
+    {{- include "pumice.changedKeys" (list "metadata" "metadata.annotations" "metadata.labels" "spec") | nindent 4 }}
     - name: releases
       expression: >-
         has(oldObject.metadata.deletionTimestamp) &&
         'pumice.io/uncounted' in oldObject.metadata.?annotations.orValue({}) &&
-        !has(object.metadata.ownerReferences) &&
-        variables.metadata.all(key, key in ['ownerReferences', 'managedFields'])
+        variables.metadata.all(key, key in ['labels', 'managedFields']) &&
+        variables.labels.all(key, !(key in object.metadata.?labels.orValue({})))
     - name: uncounts
       expression: >-
         {{ $waits }} &&
