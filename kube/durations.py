@@ -9,6 +9,8 @@ import durationpy
 
 from kube.text import quoted
 
+DAY_S = 86_400
+
 _NUMBER = r"[0-9]{1,9}(\.[0-9]+)?"
 # durationpy takes more, such as a sign, and "mm" for months.
 _DURATION = re.compile(f"({_NUMBER}(ms|s|m|h|d|w))+")

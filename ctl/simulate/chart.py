@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ctl.simulate.compare import Comparison
 from ctl.simulate.model import Node, Point, Trace
 from ctl.simulate.plot import Axis
-from ctl.simulate.readings import DAY_S
+from kube.durations import DAY_S
 
 _COLUMNS = 1000
 _ONLINE, _BATCH = "#e69f00", "#56b4e9"

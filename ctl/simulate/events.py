@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ctl.simulate.readings import DAY_S
+from kube.durations import DAY_S
 
 # A new replica takes its memory at the first, and the old one has gone at the second.
 _REPLICA_STARTS_S, _ROLLOUT_S, _SPIKE_S = 10, 60, 45

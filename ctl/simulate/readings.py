@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ctl.simulate.model import Trace
+from kube.durations import DAY_S
 from kube.text import quoted
 
 MAX_READINGS = 500_000
 MAX_SPAN_DAYS = 366
-DAY_S = 86_400
 
 # Rates overshoot a little, since a counter and the clock are not read at the same instant.
 _LEAST_PERCENT, _MOST_PERCENT = -0.5, 105

@@ -14,7 +14,7 @@ from ctl.simulate import bands
 from ctl.simulate.compare import Comparison
 from ctl.simulate.events import Rates
 from ctl.simulate.model import DEMAND, RAISED_BY_PERCENT, WAIT, Asked, Node, Outcome, Scenario
-from ctl.simulate.readings import DAY_S
+from kube.durations import DAY_S
 from kube.text import printable
 
 _NODES_SHOWN = 30

@@ -13,7 +13,8 @@ from zoneinfo import ZoneInfo
 from dateutil import parser  # type: ignore[import-untyped,unused-ignore]
 
 from ctl.simulate import cells
-from ctl.simulate.readings import DAY_S, TraceError
+from ctl.simulate.readings import TraceError
+from kube.durations import DAY_S
 from kube.text import quoted
 
 _LONGEST = 90
