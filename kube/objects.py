@@ -146,6 +146,16 @@ class Pod(Object, frozen=True):
         return ("DisruptionTarget", "True", "PreemptionByScheduler") in found
 
     @property
+    def is_evicted_for_memory(self) -> bool:
+        """By kubelet. Only a condition says so if the pod exits with 0."""
+        status = self.status
+        messages = [
+            *([status.message] if status.reason == "Evicted" else []),
+            *(each.message for each in status.conditions if each.reason == "TerminationByKubelet"),
+        ]
+        return any(each.startswith("The node was low on resource: memory") for each in messages)
+
+    @property
     def all_containers(self) -> list[Container]:
         return [*self.spec.init_containers, *self.spec.containers]
 

@@ -137,7 +137,7 @@ class Workload:
             terminating=metadata.deletion_timestamp is not None,
             finished=terminal or _has_finished(pod),
             gone_for_scheduler=terminal,
-            succeeded=pod.status.phase == "Succeeded",
+            succeeded=pod.status.phase == "Succeeded" and not pod.is_evicted_for_memory,
             has_stale_readiness=_has_stale_readiness(pod),
             running_ids=frozenset(
                 status.runtime_id

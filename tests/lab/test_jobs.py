@@ -15,6 +15,8 @@ from tests.lab.test_batch_workloads import ALWAYS, SMALL, core, with_labels
 
 UNPACED = "--set=maxEvictionsPerMinute=600"
 FINALIZER = "batch.kubernetes.io/job-tracking"
+# An exec fails if its container ends first.
+FINISH = "(sleep 0.5; killall sleep) >/dev/null 2>&1 &"
 
 
 def job(name, on_sigterm="exit 143", pod_fields=None, **spec):
@@ -30,8 +32,8 @@ def counted(cluster, name):
     return status.get("succeeded", 0), status.get("failed", 0), ends
 
 
-def uids(cluster, *apps):
-    return {pod["metadata"]["uid"] for app in apps for pod in cluster.pods(app)}
+def running_uids(cluster, *apps):
+    return {pod["metadata"]["uid"] for app in apps for pod in cluster.pods(app, "Running")}
 
 
 def test_an_eviction_is_free_for_every_kind_of_job(cluster, node, install):
@@ -52,19 +54,29 @@ def test_an_eviction_is_free_for_every_kind_of_job(cluster, node, install):
         job("slow-policy", "sleep 4; exit 1", **policy),
         job("manual", manualSelector=True, selector={"matchLabels": {"app": "manual"}}, **policy),
     ]
-    apps = [each["metadata"]["name"] for each in jobs]
+    # With a higher priority, its replacement would preempt the guarded pod.
+    written = {"level": "BE", "requests": workloads.batch(10), "priorityClassName": "pumice-batch"}
+    by_hand = job("by-hand", "exit 1", written, **policy)
+    by_hand["spec"]["template"]["metadata"]["labels"][names.BATCH_LABEL] = "never"
+    queue = job("queue", "exit 0", parallelism=2, completions=None)
+    converted = [each["metadata"]["name"] for each in jobs]
+    apps = [*converted, "by-hand", "queue"]
     with labelled(cluster, "default", ALWAYS):
-        for each in (*jobs, job("guarded")):
+        for each in (*jobs, by_hand, queue, job("guarded")):
             node.apply(each)
-        assert all(is_converted(cluster.wait_running(app)[0]) for app in (*apps, "guarded"))
+        assert all(is_converted(cluster.wait_running(app)[0]) for app in (*converted, "guarded"))
+        assert not is_converted(cluster.wait_running("by-hand")[0])
+        # After one success, a work queue's own controller starts no further pod.
+        cluster.exec(cluster.wait_running("queue", 2)[0], FINISH)
+        becomes(cluster, lambda: counted(cluster, "queue")[0], 1, 40)
         cluster.apply(workloads.disruption_budget("guarded", 1))
-        first, (guarded,) = uids(cluster, *apps), cluster.pods("guarded")
+        first, (guarded,) = running_uids(cluster, *apps), cluster.pods("guarded")
 
         configure(cluster, oversubscription={"enable": False})
         every = cluster.objects
         cluster.wait_until(
             lambda: first.isdisjoint(pod["metadata"]["uid"] for pod in every("Pod")),
-            40,
+            60,
             "evictions",
         )
         configure(cluster)
@@ -73,15 +85,20 @@ def test_an_eviction_is_free_for_every_kind_of_job(cluster, node, install):
             60,
             "each Job to go on or to end",
         )
-    assert {app: counted(cluster, app) for app in apps} == dict.fromkeys(apps, (0, 0, []))
+    expected = dict.fromkeys(apps, (0, 0, [])) | {"queue": (1, 0, [])}
+    assert {app: counted(cluster, app) for app in apps} == expected
+    (stand_in,) = cluster.pods("queue", "Running")
+    assert is_converted(stand_in)
+    cluster.exec(stand_in, FINISH)
 
     # A pod that stayed is counted again, and so is its end.
     name = guarded["metadata"]["name"]
     becomes(
         cluster, lambda: cluster.get("Pod", name)["metadata"].get("finalizers"), [FINALIZER], 30
     )
-    cluster.exec(guarded, "killall sleep")
-    becomes(cluster, lambda: counted(cluster, "guarded")[0], 1)
+    cluster.exec(guarded, FINISH)
+    becomes(cluster, lambda: counted(cluster, "guarded")[0], 1, 40)
+    becomes(cluster, lambda: counted(cluster, "queue"), (2, 0, ["SuccessCriteriaMet", "Complete"]))
 
 
 def test_a_service_preempts_batch_pods_for_a_slot_or_for_storage_and_no_job_fails(
@@ -110,12 +127,17 @@ def test_a_service_preempts_batch_pods_for_a_slot_or_for_storage_and_no_job_fail
         binding = {"metadata": {"name": name}, "target": {"name": node.name}}
         cluster.request("POST", f"/api/v1/namespaces/default/pods/{name}/binding", binding)
         becomes(cluster, lambda: len(cluster.pods("large")), 2)
-    assert cluster.get("Pod", name)["status"]["reason"] == f"OutOf{names.BATCH_CPU}"
-    # A real eviction by kubelet would close the node for minutes, so only its report is sent.
-    (name,) = (pod["metadata"]["name"] for pod in cluster.pods("large", "Pending"))
-    evicted = {"reason": "Evicted", "message": "The node was low on resource: memory. "}
-    cluster.patch("Pod", name, {"status": {"phase": "Failed", **evicted}}, subresource="status")
-    becomes(cluster, lambda: len(cluster.pods("large")), 3)
+        assert cluster.get("Pod", name)["status"]["reason"] == f"OutOf{names.BATCH_CPU}"
+        # A real eviction by kubelet would close the node for minutes, so only its report is sent.
+        why = {"message": "The node was low on resource: memory. "}
+        disrupted = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+        for pods, status in (
+            (3, {"phase": "Failed", "reason": "Evicted", **why}),
+            (4, {"phase": "Succeeded", "conditions": [disrupted | why]}),
+        ):
+            (name,) = (pod["metadata"]["name"] for pod in cluster.pods("large", "Pending"))
+            cluster.patch("Pod", name, {"status": status}, subresource="status")
+            becomes(cluster, lambda: len(cluster.pods("large")), pods)
     assert counted(cluster, "large") == (0, 0, [])
 
 

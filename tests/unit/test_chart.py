@@ -586,7 +586,7 @@ def test_the_webhooks_values_become_flags_and_rules_that_it_understands(tmp_path
     webhooks = found["MutatingWebhookConfiguration", "zzz-pumice-admission"]["webhooks"]
     assert {each["failurePolicy"] for each in webhooks} == {"Ignore"}
     spared = [each["namespaceSelector"]["matchExpressions"][-1]["values"] for each in webhooks]
-    assert spared == [["kube-system", "volcano-system"]] * 10
+    assert spared == [["kube-system", "volcano-system"]] * 11
 
 
 def test_with_cert_manager_the_webhook_may_write_no_secret():

@@ -114,6 +114,15 @@ def test_a_killed_pod_is_still_evicted_and_not_counted_again_once_the_shortage_i
     assert [each.name for each in n.run(30, short=Memory(8 * GIB)).recounts] == ["big"]
 
 
+@pytest.mark.parametrize(("reason", "counts"), [("", True), ("TerminationByKubelet", False)])
+def test_an_uncounted_pods_success_counts_unless_kubelet_evicted_it(reason, counts):
+    condition = {"reason": reason, "message": "The node was low on resource: memory. "}
+    ended = pod(
+        "a", "BE", metadata=UNCOUNTED, status={"phase": "Succeeded", "conditions": [condition]}
+    )
+    assert bool(FakeClockNode(pods=[ended]).run(1).recounts) == counts
+
+
 @pytest.mark.parametrize("first", [leaving("a", 300), pod("a", "BE")], ids=["lingers", "restarts"])
 def test_the_last_resort_gets_past_a_pod_that_keeps_its_memory(first):
     n = FakeClockNode(pods=[first, pod("b", "BE")])

@@ -111,6 +111,17 @@ webhooks:
     matchConditions:
       - name: changes-the-spec
         expression: object.spec != oldObject.spec
+  # Starts the next pod of a work queue as one is evicted.
+  - name: uncounts.pods.pumice.io
+    {{- include "pumice.webhookClient" $ | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
+    objectSelector: {matchLabels: {pumice.io/converted: "true"}}
+    matchConditions:
+      - name: leaves-its-jobs-count
+        expression: >-
+          [oldObject, object].map(pod, 'pumice.io/uncounted' in pod.metadata.?annotations.orValue({})) == [false, true]
   # Keeps a Job from counting a pod that ends for being batch work.
   # A late answer could fail the Job, so this one is waited for longer.
   - name: endings.pods.pumice.io
@@ -118,13 +129,14 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
     namespaceSelector: {matchExpressions: [{{ include "pumice.spared" $ }}]}
-    objectSelector: {matchLabels: {pumice.io/converted: "true"}}
     matchConditions:
       - name: its-job-would-see-it-end
         expression: >-
           'batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]) ?
-          object.status.?reason.orValue('').matches('^(OutOf|Evicted)') ||
-          object.status.?conditions.orValue([]).exists(each, each.?reason.orValue('') in ['PreemptionByScheduler', 'DeletionByPodGC']) :
+          'pumice.io/converted' in object.metadata.?labels.orValue({}) &&
+          (object.status.?reason.orValue('').matches('^(OutOf|Evicted)') ||
+          object.status.?conditions.orValue([]).exists(each,
+          each.?reason.orValue('') in ['PreemptionByScheduler', 'DeletionByPodGC', 'TerminationByKubelet'])) :
           has(oldObject.metadata.deletionTimestamp) && has(oldObject.metadata.ownerReferences) &&
           'pumice.io/uncounted' in object.metadata.?annotations.orValue({}) &&
           object.status.?phase.orValue('') == 'Failed'
