@@ -114,7 +114,8 @@ class App:
         while True:
             await asyncio.sleep(_TICK_S)
             if cluster.feeds["converted"].is_up:
-                metrics.fallbacks.inc(await cluster.fallback.check(cluster.surroundings))
+                is_oldest = cluster.peers.is_oldest
+                metrics.fallbacks.inc(await cluster.fallback.check(cluster.surroundings, is_oldest))
             for mode in BatchMode:
                 waits_s = list(cluster.fallback.waits_s(mode))
                 metrics.waiting.labels(mode).set(len(waits_s))

@@ -116,8 +116,11 @@ class Fallback:
         pods, now = (self._pods[uid] for uid in self._waiting), self._clock()
         return (max(0, now - pod.created_at) for pod in pods if pod.mode == mode)
 
-    async def check(self, surroundings: Callable[[str], Surroundings]) -> int:
-        """Replaces the pods that have waited long enough, and returns how many."""
+    async def check(self, surroundings: Callable[[str], Surroundings], may_replace: bool) -> int:
+        """Replaces the pods that have waited long enough, and returns how many.
+
+        Only one replica may, since two deletions of one pod can both succeed.
+        """
         now, due = self._clock(), list[Metadata]()
         why = f"a pod of its workload waited {in_one_unit(int(self._after_s))} for batch capacity"
         for uid in self._waiting:
@@ -126,7 +129,8 @@ class Fallback:
             if pod.mode == BatchMode.PREFER and pod.waiting and left_s <= _GIVEN_UP_EARLY_S:
                 self._verdicts[pod.workload] = _Verdict(now, why)
                 if (
-                    left_s <= _REPLACED_EARLY_S
+                    may_replace
+                    and left_s <= _REPLACED_EARLY_S
                     and now - self._tried_at.get(uid, 0) > _RETRY_AFTER_S
                 ):
                     self._tried_at[uid] = now

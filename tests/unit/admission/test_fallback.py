@@ -44,9 +44,9 @@ class Stage:
         self.pod = msgspec.convert(document, PlacedPod)
         self.fallback.store(name, self.fallback.converted(self.pod))
 
-    def wait(self, seconds):
+    def wait(self, seconds, may_replace=True):
         self.now += seconds
-        return asyncio.run(self.fallback.check(lambda _: Surroundings()))
+        return asyncio.run(self.fallback.check(lambda _: Surroundings(), may_replace))
 
     @property
     def why(self):
@@ -59,7 +59,8 @@ def test_a_pod_is_replaced_in_time_and_its_workload_is_given_up_on_first(mode):
     stage.show("a", node="", mode=mode)
     assert (stage.wait(110), stage.why) == (0, None)
     assert (stage.wait(5), bool(stage.why)) == (0, falls_back)
-    assert [stage.wait(2), stage.wait(1)] == [falls_back, 0]
+    assert (stage.wait(2, may_replace=False), stage.calls) == (0, [])
+    assert [stage.wait(0), stage.wait(1)] == [falls_back, 0]
     assert stage.calls == ["uncount", "delete"] * falls_back
     assert list(stage.fallback.waits_s(mode)) == [118]
     stage.fallback.store("a", None)
