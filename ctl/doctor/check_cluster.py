@@ -37,10 +37,29 @@ NEEDED: dict[Permission, tuple[Verdict, str, tuple[Feature, ...]]] = {
         "no BE pod can be evicted",
         (Feature.EVICTION,),
     ),
+    Permission("patch", "pods"): (
+        Verdict.PARTLY,
+        "a Job counts an evicted pod as failed or as done",
+        (Feature.EVICTION,),
+    ),
+    Permission("delete", "pods"): (
+        Verdict.PARTLY,
+        "a pod that is killed as a last resort can fail its Job",
+        (Feature.EVICTION,),
+    ),
+    Permission("list", "pods.metrics.k8s.io"): (
+        Verdict.WARNING,
+        "a service that is new to the node is expected to use its whole request",
+        (),
+    ),
     Permission("create", "events"): (Verdict.WARNING, "problems show only in the log", ()),
-    Permission("create", "tokenreviews"): (Verdict.WARNING, "pumice why gets no answer", ()),
+    Permission("create", "tokenreviews.authentication.k8s.io"): (
+        Verdict.WARNING,
+        "pumice why gets no answer",
+        (),
+    ),
 }
-_GRANT = "Apply manifests/base/rbac.yaml, and run as its ServiceAccount"
+_GRANT = "Apply rbac.yaml and pod-policy.yaml from manifests/base, and run as their ServiceAccount"
 
 
 def check(facts: Facts) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class Presence(StrEnum):
 
 class Permission(NamedTuple):
     verb: str
-    resource: str
+    resource: str  # As kubectl writes it: pods, pods/eviction or pods.metrics.k8s.io.
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}"

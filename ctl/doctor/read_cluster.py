@@ -114,15 +114,14 @@ class ClusterReader:
         return next(iter(found.items), None)
 
     def _may(self, permission: Permission) -> bool:
-        resource, _, subresource = permission.resource.partition("/")
-        asked = {"verb": permission.verb, "resource": resource, "subresource": subresource}
+        kind, _, subresource = permission.resource.partition("/")
+        resource, _, group = kind.partition(".")
+        asked = {"group": group, "resource": resource, "subresource": subresource}
         if resource == "nodes":
             asked["name"] = self._settings.node_name
         elif resource == "configmaps":
             asked |= {"name": CONFIGMAP_NAME, "namespace": self._settings.namespace}
-        elif resource == "tokenreviews":
-            asked["group"] = _AUTHENTICATION.partition("/")[0]
-        spec = {"resourceAttributes": asked}
+        spec = {"resourceAttributes": asked | {"verb": permission.verb}}
         return self._review(_AUTHORIZATION, "SelfSubjectAccessReview", spec=spec).allowed
 
     def _review(self, group: str, kind: str, **fields: Any) -> _ReviewStatus:

@@ -95,7 +95,9 @@ def test_in_the_pod_it_goes_by_the_agents_flags_and_account(cluster, node, daemo
     role = cluster.get("ClusterRole", "pumice")
     for rule in role["rules"]:
         rule["resources"] = [name for name in rule["resources"] if name != "pods/eviction"]
-    cluster.patch("ClusterRole", "pumice", {"rules": role["rules"]})
+    rules = [rule for rule in role["rules"] if rule["apiGroups"] != ["metrics.k8s.io"]]
+    cluster.patch("ClusterRole", "pumice-pods", {"rules": []})
+    cluster.patch("ClusterRole", "pumice", {"rules": rules})
     other = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "elsewhere"}}
     other["metadata"]["labels"] = {names.OVERSUBSCRIPTION_LABEL: "true"}
 
@@ -108,6 +110,8 @@ def test_in_the_pod_it_goes_by_the_agents_flags_and_account(cluster, node, daemo
         code, report = cluster.wait_until(refused, 90, "the role and the policy to take effect")
     assert (code, feature(report, "Eviction")) == (1, ("on", "fails"))
     assert "may not create pods/eviction" in said(report, "rbac", "fails")
+    assert "may not patch pods" in said(report, "rbac", "partly")
+    assert "may not list pods.metrics.k8s.io" in said(report, "rbac", "warning")
     assert "only the node that its pod runs on" in said(report, "admission", "fails")
 
 

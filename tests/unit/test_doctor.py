@@ -182,6 +182,8 @@ FILL = {"overSubscriptionConfig": {"policy": "fill"}}
         ({"cluster": denied("watch", "pods")}, EVERY, ""),
         ({"cluster": denied("patch", "nodes/status")}, "OverSubscription", ""),
         ({"cluster": denied("create", "events")}, "", ""),
+        ({"cluster": denied("patch", "pods")}, "", "Eviction"),
+        ({"cluster": denied("delete", "pods")}, "", "Eviction"),
         ({"cluster": {"refusals": {"nodes": "no"}}}, HARVEST, ""),
         ({"state": {"problem": "full"}}, EVERY, ""),
         ({"state": {"problem": "full"}, "options": Options(dry_run=True)}, "", ""),
@@ -314,10 +316,21 @@ def test_users_text_stays_text():
 
 
 def test_it_asks_for_exactly_the_rights_that_the_manifests_grant():
-    documents = yaml.safe_load_all((MANIFESTS / "base/rbac.yaml").read_text())
-    rules = [rule for document in documents for rule in document.get("rules", ())]
+    files = sorted((MANIFESTS / "base").glob("*.yaml"))
+    documents = [each for file in files for each in yaml.safe_load_all(file.read_text())]
+    bound = [
+        (each["roleRef"]["kind"], each["roleRef"]["name"])
+        for each in documents
+        if any(subject["name"] == "pumice" for subject in each.get("subjects", ()))
+    ]
+    roles = [d for d in documents if "rules" in d and (d["kind"], d["metadata"]["name"]) in bound]
     assert set(NEEDED) == {
-        (v, r) for each in rules for v in each["verbs"] for r in each["resources"]
+        (verb, f"{resource}.{group}".rstrip("."))
+        for role in roles
+        for rule in role["rules"]
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+        for group in rule["apiGroups"]
     }
 
 
