@@ -118,7 +118,6 @@ class Process:
     is_stopped: bool
     parent_pid: int = 0
     group_id: int = 0
-    is_running: bool = False
 
     @property
     def is_workload(self) -> bool:

@@ -133,7 +133,6 @@ def _described(pid: int, container_id: str) -> tuple[ProcessId, Process]:
         is_stopped=fields[0] == "T",
         parent_pid=int(fields[1]),
         group_id=int(fields[2]),
-        is_running=fields[0] in "RD",
     )
 
 

@@ -114,7 +114,7 @@ def _with_memory(
         reserve_bytes=reserve_bytes,
         pod_memory_below_bytes=math.inf if is_short else reclaim_below,
         processes_over={
-            uid: clamp.limit_bytes
+            uid: clamp.reads_processes_over_bytes
             for uid, clamp in state.shortage.clamps.items()
             if clamp.limited_at is None
         },

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,11 +22,12 @@ from tests.unit.host_node import HostNode
 MIB = 2**20
 POD = "kubepods/besteffort/podab"
 APP = f"{POD}/c1"
-# Takes so many MiB for each line that it reads, and works a little.
+# Takes so many MiB for each line that it reads, and works a little. An empty line makes it spin.
 PROGRAM = """
 import sys, time
 kept = []
 for line in sys.stdin:
+    while not line.strip(): pass
     kept.append(b"x" * int(line) * 2**20)
     until = time.process_time() + 0.03
     while time.process_time() < until: pass
@@ -44,12 +46,17 @@ class Program:
         self.process.stdin.flush()
         self.process.stdout.readline()
 
+    def spin(self):
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
+        assert self.becomes("R")
+
     def becomes(self, state):
         return becomes(self.process.pid, state)
 
 
 def becomes(pid, state):
-    """S for sleeping, T for stopped, Z for ended."""
+    """R for running, S for sleeping, T for stopped, Z for ended."""
     stat, deadline = Path(f"/proc/{pid}/stat"), time.monotonic() + 10
     while stat.read_text().rpartition(") ")[2][0] != state and time.monotonic() < deadline:
         time.sleep(0.005)
@@ -82,8 +89,15 @@ def clamped(kernel, workload=None):
     return host
 
 
-def stopped(kernel, grower):
+def near_its_clamp(kernel):
     host = clamped(kernel)
+    use(kernel, 15790, 4190)
+    host.tick()
+    return host
+
+
+def stopped(kernel, grower):
+    host = near_its_clamp(kernel)
     grower.take(64)
     use(kernel, 15810, 4210)
     host.tick()
@@ -93,7 +107,8 @@ def stopped(kernel, grower):
 
 def test_only_the_process_that_grows_is_stopped_and_no_cgroup_blocks_anything(kernel, programs):
     grower, server = programs
-    host = clamped(kernel)
+    server.take(128)
+    host = near_its_clamp(kernel)
     server.take(0)
     grower.take(64)
     use(kernel, 15810, 4210)
@@ -107,23 +122,36 @@ def test_only_the_process_that_grows_is_stopped_and_no_cgroup_blocks_anything(ke
 def test_growth_that_no_process_shows_stops_those_that_have_run(kernel, programs):
     writer, sleeper = programs
     sleeper.take(16)
-    host = clamped(kernel)
+    host = near_its_clamp(kernel)
+    writer.take(0)
     use(kernel, 15810, 4210)
     host.tick()
-    assert sleeper.becomes("T") and writer.becomes("S"), "at first, the largest is the best guess"
-    writer.take(0)
-    use(kernel, 15920, 4320)
-    host.tick()
-    assert writer.becomes("T")
+    assert writer.becomes("T") and sleeper.becomes("S")
 
 
-def test_processes_are_read_only_when_their_pod_outgrows_its_clamp(kernel, programs, monkeypatch):
+def test_a_busy_sidecar_runs_on_when_its_pod_outgrows_a_clamp_between_two_readings(
+    kernel, programs
+):
+    grower, sidecar = programs
+    sidecar.take(128)
+    sidecar.spin()
+    host = clamped(kernel)
+    for pod_mib in (4210, 4230):
+        grower.take(20)
+        use(kernel, 11600 + pod_mib, pod_mib)
+        host.tick()
+    assert grower.becomes("T")
+    assert {each.pid for each in host.ledger.stopped()["ab"]} == {grower.process.pid}
+
+
+def test_processes_are_read_only_when_their_pod_nears_its_clamp(kernel, programs, monkeypatch):
     reads, beneath = [], processes.beneath
     monkeypatch.setattr(processes, "beneath", lambda path: reads.append(path) or beneath(path))
     host = clamped(kernel)
+    use(kernel, 15780, 4180)
     host.tick(5)
     assert reads == []
-    use(kernel, 15810, 4210)
+    use(kernel, 15790, 4190)
     host.tick(5)
     assert len(reads) == 1
 
@@ -263,8 +291,34 @@ def test_the_runtime_and_what_others_stopped_are_left_alone(
     container_id, name, is_stopped, is_taken
 ):
     found = {ProcessId(7, 7): Process(container_id, name, GIB, 9, is_stopped)}
-    after = clamp.advance(clamp.Clamp(GIB), 0, MemoryUse(2 * GIB, 2 * GIB, 0), found, MIB, 120)
+    before = {key: replace(each, resident_bytes=0, cpu_ticks=0) for key, each in found.items()}
+    held = clamp.Clamp(GIB, before)
+    after = clamp.advance(held, 0, MemoryUse(2 * GIB, 2 * GIB, 0), found, MIB, 120)
     assert bool(after.stopped) == is_taken
+
+
+def test_workers_that_each_grow_a_little_are_told_from_a_busy_sidecar():
+    before = {ProcessId(pid, 1): Process("c1", "any", 64 * MIB, 0, False) for pid in range(9)}
+    sidecar, *workers = before
+    found = {key: replace(each, cpu_ticks=5) for key, each in before.items()}
+    found |= {key: replace(found[key], resident_bytes=67 * MIB) for key in workers}
+    held, use = clamp.Clamp(GIB, before, GIB - 16 * MIB), MemoryUse(GIB + 8 * MIB, GIB + 8 * MIB, 0)
+    after = clamp.advance(held, 0, use, found, MIB, 120)
+    assert after.stopped == found.keys() - {sidecar}
+
+
+def test_a_container_that_keeps_starting_workers_is_stopped_whole_and_its_sidecar_is_not():
+    sidecar, held = ProcessId(1, 1), clamp.Clamp(GIB)
+    found = {
+        sidecar: Process("c2", "proxy", 64 * MIB, 0, False),
+        ProcessId(2, 1): Process("c1", "parent", MIB, 0, False),
+    }
+    for step in range(1, 5):
+        found = {key: replace(p, is_stopped=key in held.stopped) for key, p in found.items()}
+        found[ProcessId(2 + step, 1)] = Process("c1", "worker", 32 * MIB, 1, False)
+        use = MemoryUse(GIB + step * 32 * MIB, GIB + step * 32 * MIB, 0)
+        held = clamp.advance(held, step, use, found, 16 * MIB, 120)
+    assert held.stopped == found.keys() - {sidecar} and held.limited_at is None
 
 
 @pytest.mark.parametrize("want", ["reading", "plan"])
