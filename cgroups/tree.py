@@ -20,8 +20,9 @@ from cgroups.watcher import Watcher
 _RUNTIME_CHILD = "container"
 # inotify misses some changes, such as a new process or disk. The range spreads the reading out.
 _READ_AGAIN_AFTER_S = (20, 40)
-# It sees the common knobs, so for those this is only a safety net.
-_READ_COMMON_AGAIN_AFTER_S = (60, 1140)
+# It sees these knobs, so for them a second reading is only a safety net.
+_WATCHED_KNOBS = COMMON_KNOBS | {Knob.CPUS}
+_READ_WATCHED_AGAIN_AFTER_S = (60, 1140)
 # Readings expire in groups, which leaves the ticks between them with nothing to do.
 _EXPIRY_STEP_S = 10
 
@@ -121,9 +122,9 @@ class Tree:
                 found.append(Group(f"{path}@{disk}", None, period_us, on_disk))
         self._watcher.end(uid)
         groups = PodGroups(uid, directory, tuple(found))
-        is_common = knobs <= COMMON_KNOBS and uid != TIERS_UID
-        life_s = random.uniform(*(_READ_COMMON_AGAIN_AFTER_S if is_common else _READ_AGAIN_AFTER_S))
-        expires_at = round((now + life_s) / _EXPIRY_STEP_S) * _EXPIRY_STEP_S
+        is_watched = knobs <= _WATCHED_KNOBS and uid != TIERS_UID
+        life_s = _READ_WATCHED_AGAIN_AFTER_S if is_watched else _READ_AGAIN_AFTER_S
+        expires_at = round((now + random.uniform(*life_s)) / _EXPIRY_STEP_S) * _EXPIRY_STEP_S
         self._readings[uid] = _Reading(groups, key, expires_at)
         return groups
 

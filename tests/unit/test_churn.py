@@ -13,7 +13,8 @@ from tests.unit.host_node import HostNode
 
 
 def job(number):
-    return pod(f"{number:x}", "BE", containers=[container("c1", limits={BATCH_CPU: "500"})])
+    containers = [container("c1", limits={BATCH_CPU: "500"})]
+    return pod(f"{number:x}", "BE", containers=containers, status={"qosClass": "BestEffort"})
 
 
 def directory(number):
@@ -61,6 +62,12 @@ def test_a_tick_at_rest_reads_counters_and_no_setting(kernel, host, monkeypatch)
     counters = {"cpuacct.usage", "cpu.stat", "memory.usage_in_bytes", "memory.current"}
     assert names - counters - {"cpuset.cpus.effective"} == {"memory.stat"}
 
+    paths = []
+    monkeypatch.setattr(textfile, "read_text", lambda path: paths.append(path) or read_text(path))
+    host.tick(45)
+    assert not [path for path in paths if "/pod" in path and path.endswith(kernel.quota_file)]
+
+    monkeypatch.setattr(textfile, "read_text", recording)
     host.now += 1200
     host.tick()
     assert kernel.quota_file in names, "inotify is not trusted for ever"
