@@ -14,6 +14,7 @@ EVENT_SOURCE = "volcano-agent"
 
 NAME_LABEL = shared.NAME_LABEL
 AGENT_SELECTOR = f"{NAME_LABEL}={shared.AGENT_NAME}"
+DOCTOR_NAME = "pumice-doctor"  # What `doctor --node` makes has a name that begins so.
 FLAGS_FROM_VARIABLE = "PUMICE_DOCTOR_FLAGS_FROM"  # In the pod of `doctor --node`.
 # Whoever may ask for this account's token, with a node's audience, may read what names its pods.
 READER_ACCOUNT, TOKEN_HEADER = "pumice-reader", "X-Pumice-Token"

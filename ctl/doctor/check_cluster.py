@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from agent.model.names import COLOCATION_LABEL, OVERSUBSCRIPTION_LABEL, parse_bool
+from agent.model.names import COLOCATION_LABEL, DOCTOR_NAME, OVERSUBSCRIPTION_LABEL, parse_bool
 from agent.policy.options import Feature
 from ctl.doctor.facts import ClusterFacts, Facts, Permission
 from ctl.doctor.findings import EVERY_FEATURE, Finding, Verdict
@@ -59,6 +59,8 @@ NEEDED: dict[Permission, tuple[Verdict, str, tuple[Feature, ...]]] = {
         (),
     ),
 }
+# Before an install doctor has an account of its own. No policy confines that, so it lacks these.
+_CONFINED = {Permission("patch", "pods"), Permission("delete", "pods")}
 _GRANT = "Apply rbac.yaml and pod-policy.yaml from manifests/base, and run as their ServiceAccount"
 
 
@@ -92,14 +94,16 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _rights(cluster: ClusterFacts) -> Iterator[Finding]:
     user = cluster.user or "This account"
     denied: dict[tuple[Verdict, str, tuple[Feature, ...]], list[str]] = {}
+    is_before_install = f":{DOCTOR_NAME}-" in user
     for permission, outcome in NEEDED.items():
-        if not cluster.permissions.get(permission):
+        is_excused = is_before_install and permission in _CONFINED
+        if not (is_excused or cluster.permissions.get(permission)):
             denied.setdefault(outcome, []).append(str(permission))
     for (verdict, consequence, features), permissions in denied.items():
         detail = f"{user} may not {', '.join(permissions)}, so {consequence}"
         # With no Node to read, the features are judged by the host alone.
         yield Finding("rbac", verdict, detail, _GRANT, features if cluster.node else ())
-    if not denied:
+    if not (denied or is_before_install):
         yield Finding("rbac", Verdict.WORKS, f"{user} has every right that the agent needs")
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from agent.model.names import AGENT_SELECTOR, FLAGS_FROM_VARIABLE, NAME_LABEL
+from agent.model.names import AGENT_SELECTOR, DOCTOR_NAME, FLAGS_FROM_VARIABLE, NAME_LABEL
 from ctl.remote.cluster import RemoteError, found, listed
 from kube.client import Api, ApiError
 from kube.objects import Object
@@ -19,7 +19,6 @@ from kube.objects import Object
 Json = dict[str, Any]
 
 _POLL_S = 0.3
-_NAME = "pumice-doctor"
 _HOPELESS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainer")
 _ONLY_FOR_THE_AGENT = ("affinity", "nodeSelector", "priorityClassName", "priority")
 _ONLY_FOR_ITS_CONTAINER = ("ports", "startupProbe", "readinessProbe", "livenessProbe", "resources")
@@ -55,7 +54,7 @@ class Finished(NamedTuple):
 def run(api: Api, visit: Visit, say: Callable[[str], None]) -> Finished:
     if found(api, f"/api/v1/nodes/{visit.node}", Object) is None:
         raise RemoteError(f"there is no node {visit.node}")
-    name, namespace = f"{_NAME}-{secrets.token_hex(3)}", visit.namespace
+    name, namespace = f"{DOCTOR_NAME}-{secrets.token_hex(3)}", visit.namespace
     path = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
     if installed := listed(api, path, Json, {"labelSelector": AGENT_SELECTOR}):
         needs, daemonset, flags_from = [], installed[0], "those of the installed agent"
@@ -127,7 +126,7 @@ def _pod(template: Json, name: str, namespace: str, visit: Visit, flags_from: st
         "terminationGracePeriodSeconds": 1,
         "imagePullSecrets": spec.get("imagePullSecrets", []) + secrets_named,
     }
-    metadata = {"name": name, "namespace": namespace, "labels": {NAME_LABEL: _NAME}}
+    metadata = {"name": name, "namespace": namespace, "labels": {NAME_LABEL: DOCTOR_NAME}}
     return {"kind": "Pod", "metadata": metadata, "spec": spec}
 
 
