@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import ClassVar
 
-from bench import debian_pods, rig
+from bench import debian_pods, rig, steal
 from bench.benchmark import Benchmark, percentile
 from bench.control_plane import control_plane_last
 from bench.open_loop import Client, Request
 from lab import names, workloads
 from lab.agents import Agent
 from lab.api import Json
+from lab.errors import LabError
 from lab.node import Node
 from lab.story import Figure, Say
 
@@ -84,18 +85,21 @@ class _Service:
             client.run(Request(f"SETRANGE {key} {size - 1} x\r\n".encode(), b"\r\n"), 1, 0)
 
     def serve(self, interval_us: int, duration_s: float) -> list[list[int]]:
-        """The latencies in each second, in microseconds."""
-        with ThreadPoolExecutor(_REPLICAS) as pool:
+        """The latencies in each second, in microseconds, but for stalls of the whole machine."""
+        with steal.stalls() as stalls, ThreadPoolExecutor(_REPLICAS) as pool:
             # Not in step, so that each pair of requests meets in a different way.
             runs = [
-                pool.submit(client.run, self._request, interval_us + 37 * number, duration_s)
+                pool.submit(client.trace, self._request, interval_us + 37 * number, duration_s)
                 for number, client in enumerate(self._clients)
             ]
         seconds: list[list[int]] = [[] for _ in range(round(duration_s))]
-        for latencies_us in (run.result() for run in runs):
-            for number, latency_us in enumerate(latencies_us):
-                seconds[number * len(seconds) // len(latencies_us)].append(latency_us)
-        return seconds
+        for trace in (run.result() for run in runs):
+            for number, (sent_at_ns, latency_us) in enumerate(trace):
+                if not any(sent_at_ns in stall for stall in stalls):
+                    seconds[number * len(seconds) // len(trace)].append(latency_us)
+        if not any(seconds):
+            raise LabError("the hypervisor kept stalling this machine, so no request was timed")
+        return [second for second in seconds if second]
 
     def roll_out(self) -> None:
         change = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}

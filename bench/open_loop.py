@@ -45,19 +45,23 @@ class Client:
 
     def run(self, request: Request, interval_us: int, duration_s: float) -> list[int]:
         """The latencies, in microseconds."""
+        return [latency_us for _, latency_us in self.trace(request, interval_us, duration_s)]
+
+    def trace(self, request: Request, interval_us: int, duration_s: float) -> list[tuple[int, int]]:
+        """For each request, `time.time_ns()` as it was sent, and its latency in microseconds."""
         sent_at_ns: dict[socket.socket, int] = {}
-        latencies_us, due_ns = [], time.monotonic_ns()
+        done, due_ns = [], time.monotonic_ns()
         for number in range(max(1, int(duration_s * 1e6 / interval_us))):
             connection = self._connections[number % _CONNECTIONS]
             # A client that is late skips nothing, but neither does it send a burst of its own.
             due_ns = max(due_ns + interval_us * 1000, time.monotonic_ns() + interval_us * 500)
             time.sleep(max(0, due_ns - time.monotonic_ns()) / 1e9)
-            if connection in sent_at_ns:
-                latencies_us.append(_latency_us(connection, request, sent_at_ns[connection]))
+            if at_ns := sent_at_ns.get(connection):
+                done.append((at_ns, _latency_us(connection, request, at_ns)))
             sent_at_ns[connection] = time.time_ns()
             connection.sendall(request.text)
         time.sleep(interval_us / 1e6)
-        return latencies_us + [_latency_us(c, request, at_ns) for c, at_ns in sent_at_ns.items()]
+        return done + [(at_ns, _latency_us(c, request, at_ns)) for c, at_ns in sent_at_ns.items()]
 
 
 def _latency_us(connection: socket.socket, request: Request, sent_at_ns: int) -> int:
