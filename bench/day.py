@@ -32,6 +32,7 @@ _WARM_UP_S = 5
 _BASE_MIB, _PEAK_MIB = 100, 400
 # Two short days of one set-up differ by about this much.
 _MOST_P99_RATIO = 1.25
+_MOST_WHOLE_P99_RATIO = 2  # One bad second can decide that of a whole day.
 _JOB_MILLICORES, _JOB_MIB, _QUEUED_JOBS = 400, 100, 6
 
 
@@ -205,7 +206,12 @@ def figures_of(policy: str, days: Json) -> list[Figure]:
             Figure(f"    in the {phase}", _p99_ms(day, phase) / _p99_ms(solo, phase), "x solo")
             for phase in day["phases"]
         ),
-        Figure("  that p99", _p99_ms(day) / _p99_ms(bare), "x no agent"),
+        Figure(
+            "  that p99",
+            _p99_ms(day) / _p99_ms(bare),
+            "x no agent",
+            **target(high=_MOST_WHOLE_P99_RATIO),
+        ),
         Figure(
             "    in a usual second",
             _usual_p99_ms(day) / _usual_p99_ms(bare),
