@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from lab import daemonset, workloads
 from lab.api import Json
 from lab.commands import run
@@ -41,8 +43,8 @@ def processes(cgroup: Cgroup) -> set[int]:
 
 def idle_s() -> float:
     """Summed over the CPUs, since the machine started."""
-    idle, iowait = Path("/proc/stat").read_text().split()[4:6]
-    return (int(idle) + int(iowait)) / os.sysconf("SC_CLK_TCK")
+    times = psutil.cpu_times()
+    return times.idle + times.iowait
 
 
 def saturate() -> str:

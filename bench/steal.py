@@ -1,11 +1,11 @@
 """Tells when a hypervisor took this machine's CPUs away, which no agent can cause or prevent."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
+
+import psutil
 
 _READ_EVERY_S = 0.05
 _SHORTEST_STALL_NS = 30_000_000
@@ -38,5 +38,4 @@ def stalls() -> Iterator[list[range]]:
 
 
 def _stolen_ns() -> int:
-    ticks = int(Path("/proc/stat").read_text().split()[8])
-    return ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+    return round(psutil.cpu_times().steal * 1000) * 10**6

@@ -19,4 +19,4 @@ def test_a_tail_that_only_pumice_has_misses_although_the_usual_second_is_good(
 ):
     days = {day.SOLO: lived(0), day.NO_AGENT: lived(with_no_agent), day.FILL: lived(under_fill)}
     figures = day.figures_of(day.FILL, days)
-    assert sum(not each.low <= each.value <= each.high for each in figures) == missed
+    assert sum(not each.met for each in figures) == missed
